@@ -1,0 +1,3 @@
+pub mod id;
+pub mod message;
+pub mod path;
