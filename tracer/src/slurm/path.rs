@@ -94,7 +94,7 @@ pub fn job_in_title(title: &[u8]) -> Option<u32> {
     number(id.split_once('.')?.0, "")
 }
 
-fn number(name: &str, prefix: &str) -> Option<u32> {
+pub(super) fn number(name: &str, prefix: &str) -> Option<u32> {
     name.strip_prefix(prefix).filter(|digits| !digits.starts_with('+'))?.parse().ok()
 }
 
@@ -105,9 +105,12 @@ fn is_sluid(name: &str) -> bool {
 }
 
 fn step(name: &str) -> Option<&str> {
-    let step = name.strip_prefix("step_")?;
+    name.strip_prefix("step_").filter(|step| is_step(step))
+}
+
+pub(super) fn is_step(step: &str) -> bool {
     let numbered = step.splitn(2, '+').all(|part| number(part, "").is_some());
-    (numbered || matches!(step, "batch" | "extern" | "interactive")).then_some(step)
+    numbered || matches!(step, "batch" | "extern" | "interactive")
 }
 
 /// A Slurm built for several `slurmd` a host puts the node's name above the job.
