@@ -5,6 +5,7 @@ pub mod cgroup;
 pub mod commands;
 pub mod daemon;
 pub mod diagnosis;
+pub mod doctor;
 pub mod event;
 pub mod kernel_log;
 pub mod ledger;

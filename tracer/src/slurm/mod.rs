@@ -1,3 +1,5 @@
+pub mod config;
 pub mod id;
 pub mod message;
 pub mod path;
+pub mod titles;

@@ -1,0 +1,118 @@
+//! Reads `slurm.conf` and `cgroup.conf`, with no call to the controller.
+
+use std::{
+    collections::HashMap,
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+/// Where packages and source builds put it, then where `slurmd` keeps it on a configless node.
+const PLACES: [&str; 5] = [
+    "/etc/slurm/slurm.conf",
+    "/etc/slurm-llnl/slurm.conf",
+    "/usr/local/etc/slurm.conf",
+    "/opt/slurm/etc/slurm.conf",
+    "/run/slurm/conf/slurm.conf",
+];
+
+/// Ends a file that includes itself.
+const MAX_INCLUDE_DEPTH: u32 = 8;
+
+#[derive(Debug, Default)]
+pub struct Config {
+    /// Of `slurm.conf`.
+    pub path: PathBuf,
+    pub slurm: Settings,
+    pub cgroup: Settings,
+}
+
+/// The `Key=value` pairs of one file and of those that it includes. Keys ignore case.
+#[derive(Debug, Default)]
+pub struct Settings(HashMap<String, String>);
+
+impl Config {
+    pub fn find() -> Result<Self> {
+        let usual = || PLACES.iter().map(PathBuf::from).find(|path| path.exists());
+        let path = env::var_os("SLURM_CONF").map(PathBuf::from).or_else(usual);
+        Self::read(path.context("found no slurm.conf")?)
+    }
+
+    pub fn read(path: PathBuf) -> Result<Self> {
+        let mut config = Self { path, ..Self::default() };
+        config.slurm.read(&config.path, 0)?;
+        let cgroup_conf = config.path.with_file_name("cgroup.conf");
+        if cgroup_conf.exists() {
+            config.cgroup.read(&cgroup_conf, 0)?;
+        }
+        Ok(config)
+    }
+}
+
+impl Settings {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(&key.to_ascii_lowercase()).map(String::as_str)
+    }
+
+    /// Whether the value holds this lower-case word, as `task/affinity,task/cgroup` holds `cgroup`.
+    pub fn mentions(&self, key: &str, word: &str) -> bool {
+        self.get(key).is_some_and(|value| value.to_ascii_lowercase().contains(word))
+    }
+
+    pub fn is_on(&self, key: &str) -> bool {
+        let value = self.get(key).unwrap_or_default();
+        ["yes", "up", "true", "1"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    }
+
+    fn read(&mut self, path: &Path, depth: u32) -> Result<()> {
+        let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        for line in String::from_utf8_lossy(&text).replace("\\\n", "").lines() {
+            let line = line.split('#').next().unwrap_or_default().trim();
+            match line.split_once(char::is_whitespace) {
+                Some((word, file)) if word.eq_ignore_ascii_case("include") => {
+                    let cluster = self.get("ClusterName").unwrap_or_default().to_ascii_lowercase();
+                    let file = path.with_file_name("").join(file.trim().replace("%c", &cluster));
+                    if depth < MAX_INCLUDE_DEPTH {
+                        self.read(&file, depth + 1)?;
+                    }
+                }
+                _ => self.add(line),
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, line: &str) {
+        let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+        for (key, value) in line.split_whitespace().filter_map(|pair| pair.split_once('=')) {
+            let key = key.to_ascii_lowercase();
+            // The rest of such a line is about that node or partition alone.
+            if matches!(&*key, "nodename" | "partitionname") {
+                return;
+            }
+            self.0.insert(key, value.trim_matches('"').to_owned());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_are_read_as_slurm_reads_them() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+        write("slurm.conf", "ClusterName=Big\n#ProctrackType=x\ninclude %c.conf # the rest\n");
+        write(
+            "big.conf",
+            "taskplugin = \"task/affinity,\\\ntask/cgroup\"\nPartitionName=a Default=yes\n",
+        );
+        write("cgroup.conf", "ConstrainRAMSpace=Yes ConstrainSwapSpace=no\nInclude cgroup.conf\n");
+        let Config { slurm, cgroup, .. } = Config::read(folder.path().join("slurm.conf")).unwrap();
+        assert_eq!(slurm.get("TaskPlugin"), Some("task/affinity,task/cgroup"));
+        assert_eq!((slurm.get("ProctrackType"), slurm.get("Default")), (None, None));
+        assert!(cgroup.is_on("ConstrainRAMSpace") && !cgroup.is_on("ConstrainSwapSpace"));
+    }
+}
