@@ -1,1 +1,63 @@
-fn main() {}
+//! Sets a machine up, and builds, shows and tests oomtrace on it.
+
+mod boot;
+mod build;
+mod demo;
+mod guest;
+mod setup;
+mod shell;
+mod test;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use build::Build;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what is missing, and build target/release/oomtrace
+    Build,
+    /// Show a real kill of one task among four, explained
+    Demo {
+        /// Use this `oomtrace` and build nothing
+        #[arg(long, value_name = "PATH")]
+        binary: Option<PathBuf>,
+    },
+    /// Check formatting, lints, unit tests and scenarios
+    Test(test::Options),
+    /// Run a shell command as root in a guest, with `oomtrace` and `workload` at hand
+    Guest {
+        #[arg(value_parser = guest::names())]
+        node: String,
+        command: String,
+        #[command(flatten)]
+        build: Build,
+    },
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<bool> {
+    match task {
+        Task::Build => build::release().map(|binary| println!("Built {}", binary.display()))?,
+        Task::Demo { binary } => demo::run(&binary.map_or_else(build::release, Ok)?)?,
+        Task::Test(options) => return test::run(&options),
+        Task::Guest { node, command, build } => {
+            let guest = guest::named(&node).expect("clap has checked the name");
+            let (programs, image) = (build.portable()?, guest.image()?);
+            return boot::run(guest, &image, &programs, &command, |line| println!("{line}"));
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,103 @@
+//! One Slurm job, and what the tracer said of it.
+
+use serde_json::{Value, json};
+
+use crate::{Fields, Lab, PATIENCE, poll, process::read, tracer::DELAY};
+
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub(crate) lab: &'a Lab<'a>,
+    pub id: u32,
+}
+
+impl Job<'_> {
+    /// Waits until Slurm has finished the job and the tracer has written a `job_end`.
+    #[track_caller]
+    pub fn wait(self) -> Self {
+        self.state();
+        self.event("job_end", json!({}));
+        self
+    }
+
+    /// Waits for Slurm's last word on the job, such as `COMPLETED` or `OUT_OF_MEMORY`.
+    #[track_caller]
+    pub fn state(&self) -> String {
+        let start = format!("JobId={} ", self.id);
+        let state = poll(PATIENCE, || {
+            let log = read("/run/lab/logs/jobs.log");
+            let line = log.lines().rfind(|line| line.starts_with(&start))?;
+            let state = line.split(' ').find_map(|word| word.strip_prefix("JobState="))?;
+            (!["REQUEUED", "PENDING"].contains(&state)).then(|| state.to_owned())
+        });
+        let Some(state) = state else { panic!("job {} did not end:\n{}", self.id, self.output()) };
+        state
+    }
+
+    /// A batch job's standard output and error so far.
+    pub fn output(&self) -> String {
+        self.lab.read(&format!("{}.out", self.id))
+    }
+
+    /// Its events of one kind so far.
+    pub fn events(&self, action: &str) -> Vec<Value> {
+        self.lab.tracer().events(json!({"event.action": action, "slurm.job_id": self.id}))
+    }
+
+    /// Waits for its first event of one kind that has these fields.
+    #[track_caller]
+    pub fn event(&self, action: &str, mut fields: Value) -> Value {
+        fields["event.action"] = json!(action);
+        fields["slurm.job_id"] = json!(self.id);
+        self.lab.tracer().event(fields)
+    }
+
+    pub fn kills(&self) -> Vec<Value> {
+        self.events("oom_kill")
+    }
+
+    /// Its one and only kill.
+    #[track_caller]
+    pub fn kill(&self) -> Value {
+        let mut kills = self.kills();
+        let messages: Vec<_> = kills.iter().map(|kill| kill.text("message")).collect();
+        assert!(
+            kills.len() == 1,
+            "not one kill in job {}: {messages:#?}\n{}",
+            self.id,
+            self.output()
+        );
+        kills.remove(0)
+    }
+
+    #[track_caller]
+    pub fn task_end(&self, step: &str, task: u32) -> Value {
+        self.event("task_end", json!({"slurm.step": step, "slurm.task": task}))
+    }
+
+    #[track_caller]
+    pub fn step_end(&self, step: &str) -> Value {
+        self.event("step_end", json!({"slurm.step": step}))
+    }
+
+    #[track_caller]
+    pub fn end(&self) -> Value {
+        self.event("job_end", json!({}))
+    }
+
+    /// How `oomtrace watch` explained its first kill to a person.
+    #[track_caller]
+    pub fn explanation(&self) -> String {
+        let id = self.id.to_string();
+        let found = poll(DELAY, || {
+            let text = self.lab.watch_text();
+            let is_heading = |line: &&str| line.starts_with("Job ");
+            let mut lines =
+                text.lines().skip_while(|line| !(is_heading(line) && line.contains(&id)));
+            let heading = lines.next()?;
+            let body: Vec<_> = lines.take_while(|line| !is_heading(line)).collect();
+            Some(format!("{heading}\n{}", body.join("\n")))
+        });
+        let Some(found) = found else { panic!("no job {id} in:\n{}", self.lab.watch_text()) };
+        found
+    }
+}

@@ -1,0 +1,180 @@
+//! Picks the scenarios for a node, and runs each group of them in a lab.
+//!
+//! A lab is a child process, so that the parent can clear it away however it ends.
+
+use std::{
+    env, fs,
+    io::{BufRead, BufReader},
+    os::unix::process::CommandExt,
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+    process::{Command, ExitCode, Stdio},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use clap::Parser;
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::{Lab, Need, Node, Scenario, oracle::Oracle, poll, sandbox::Sandbox, scenario::Site};
+
+const SIDE_BY_SIDE: usize = 3;
+const LAB_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+/// Runs scenarios on this machine, as root.
+#[derive(Parser)]
+struct Options {
+    /// The `oomtrace` to test [default: the one beside this program]
+    #[arg(long)]
+    binary: Option<PathBuf>,
+    /// What the node has, of: guest, systemd, numa, swap, mpi, rsyslog
+    #[arg(long, value_delimiter = ',', default_value = "mpi,rsyslog")]
+    has: Vec<String>,
+    /// Keep each lab's events and logs in this folder
+    #[arg(long)]
+    logs: Option<PathBuf>,
+    /// Name the scenarios and run none
+    #[arg(long)]
+    list: bool,
+    /// Be the lab with this id, for this group
+    #[arg(long, hide = true, num_args = 2)]
+    lab: Vec<u32>,
+    /// Only the scenarios whose `file::name` contains one of these
+    filters: Vec<String>,
+}
+
+struct Group {
+    site: Site,
+    scenarios: Vec<&'static Scenario>,
+}
+
+pub fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    let node = Node::new(&options.has)?;
+    let groups = plan(&options, &node);
+    if let [id, group] = options.lab[..] {
+        let sandbox = Sandbox { node: &node, id };
+        let beside = env::current_exe()?.with_file_name("oomtrace");
+        sandbox.enter(&options.binary.unwrap_or(beside))?;
+        be_lab(&sandbox, &groups[group as usize]);
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let titles = groups.iter().flat_map(|group| &group.scenarios).map(|it| it.title());
+    let mut failed: Vec<_> = titles.collect();
+    if options.list {
+        failed.iter().for_each(|title| println!("{title}"));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let listed = failed.len();
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&stop))?;
+    }
+    for group in (0..groups.len()).take_while(|_| !stop.load(Ordering::Relaxed)) {
+        let passed = supervise(&options, &Sandbox::random(&node), group, &stop)?;
+        failed.retain(|title| !passed.contains(title));
+    }
+    failed.iter().for_each(|title| println!("did not pass: {title}"));
+    println!("{} passed, {} failed", listed - failed.len(), failed.len());
+    Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn plan(options: &Options, node: &Node) -> Vec<Group> {
+    let mut scenarios: Vec<_> = inventory::iter::<Scenario>().collect();
+    scenarios.sort_by_key(|scenario| scenario.title());
+    let mut groups: Vec<Group> = Vec::new();
+    for scenario in scenarios {
+        let (title, setup) = (scenario.title(), (scenario.setup)());
+        let is_wanted =
+            options.filters.is_empty() || options.filters.iter().any(|it| title.contains(it));
+        if !is_wanted || node.has(Need::Systemd) && !setup.needs.contains(&Need::Systemd) {
+            continue;
+        }
+        if let Some(need) = setup.needs.iter().find(|need| !node.has(**need)) {
+            if options.lab.is_empty() {
+                println!("not for this node (needs {need}): {title}");
+            }
+        } else if let Some(group) = groups.iter_mut().find(|group| group.site == setup.site) {
+            group.scenarios.push(scenario);
+        } else {
+            groups.push(Group { site: setup.site, scenarios: vec![scenario] });
+        }
+    }
+    groups
+}
+
+/// Runs one lab, and returns the titles of the scenarios that passed.
+fn supervise(
+    options: &Options,
+    sandbox: &Sandbox,
+    group: usize,
+    stop: &AtomicBool,
+) -> Result<Vec<String>> {
+    let mut lab = Command::new(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .args(["--lab", &sandbox.id.to_string(), &group.to_string()])
+        .stdout(Stdio::piped())
+        .process_group(0)
+        .spawn()?;
+    let lines = BufReader::new(lab.stdout.take().unwrap()).lines();
+    let reader = thread::spawn(move || {
+        let shown = lines.map_while(Result::ok).inspect(|line| println!("{line}"));
+        shown.filter_map(|line| Some(line.strip_prefix("ok ")?.split(' ').next()?.into())).collect()
+    });
+    let is_over = || (reader.is_finished() || stop.load(Ordering::Relaxed)).then_some(());
+    if poll(LAB_TIME_LIMIT, is_over).is_none() {
+        println!("{} ran out of time", sandbox.name());
+    }
+    let _ = killpg(Pid::from_raw(lab.id().cast_signed()), Signal::SIGKILL);
+    lab.wait()?;
+    if let Some(logs) = &options.logs {
+        let kept = logs.join(sandbox.name());
+        fs::create_dir_all(&kept)?;
+        for log in fs::read_dir(sandbox.folder().join("logs")).into_iter().flatten().flatten() {
+            fs::copy(log.path(), kept.join(log.file_name()))?;
+        }
+    }
+    sandbox.clear()?;
+    Ok(reader.join().unwrap_or_default())
+}
+
+fn be_lab(sandbox: &Sandbox, group: &Group) {
+    panic::set_hook(Box::new(|failure| {
+        let place = failure.location().map(ToString::to_string).unwrap_or_default();
+        eprintln!("{place}: {}", failure.payload_as_str().unwrap_or_default());
+    }));
+    let start = Instant::now();
+    let lab = Lab::start(sandbox, &group.site);
+    let oracle = Oracle::start();
+    println!("{} is up ({:.1?})", sandbox.name(), start.elapsed());
+
+    let run = |scenario: &Scenario| {
+        let start = Instant::now();
+        let holds = |part: &dyn Fn()| panic::catch_unwind(AssertUnwindSafe(part)).is_ok();
+        let story = holds(&|| (scenario.story)(&lab.within(&scenario.title().replace("::", "-"))));
+        let kills = holds(&|| oracle.check(lab.tracer(), sandbox));
+        let verdict = if story && kills { "ok" } else { "FAILED" };
+        println!("{verdict} {} ({:.1?})", scenario.title(), start.elapsed());
+    };
+    let (alone, together): (Vec<_>, Vec<_>) =
+        group.scenarios.iter().copied().partition(|scenario| (scenario.setup)().alone);
+    for (scenarios, workers) in [(together, SIDE_BY_SIDE), (alone, 1)] {
+        let queue = Mutex::new(scenarios.into_iter());
+        let next = || queue.lock().unwrap().next();
+        thread::scope(|scope| {
+            for _ in 0..workers {
+                scope.spawn(|| std::iter::from_fn(next).for_each(run));
+            }
+        });
+    }
+}

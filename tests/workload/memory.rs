@@ -1,0 +1,111 @@
+//! Mappings whose pages arrive and leave exactly when asked.
+
+use std::{ffi::c_void, fs::File, ptr::NonNull};
+
+use anyhow::Result;
+use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
+
+pub const MIB: usize = 1 << 20;
+/// No platform has smaller pages.
+const PAGE: usize = 4096;
+const HUGE_PAGE: usize = 2 * MIB;
+
+pub struct Region {
+    mapping: NonNull<c_void>,
+    mapped: usize,
+    /// From the start of the mapping to the part in use, which a huge page can back.
+    skipped: usize,
+    length: usize,
+}
+
+// SAFETY: nothing depends on what a region holds, and only `drop` unmaps it.
+unsafe impl Sync for Region {}
+
+impl Region {
+    pub fn new(mib: usize) -> Result<Self> {
+        let (length, mapped) = (mib * MIB, mib * MIB + HUGE_PAGE);
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
+        // SAFETY: the kernel picks an address that nothing uses.
+        let mapping = unsafe { mman::mmap_anonymous(None, mapped.try_into()?, access, flags) }?;
+        let skipped = mapping.addr().get().next_multiple_of(HUGE_PAGE) - mapping.addr().get();
+        let region = Self { mapping, mapped, skipped, length };
+        // The same on every kernel, whatever its default.
+        region.advise(MmapAdvise::MADV_NOHUGEPAGE)?;
+        Ok(region)
+    }
+
+    pub fn of_file(path: &str) -> Result<Self> {
+        let file = File::open(path)?;
+        let length: usize = file.metadata()?.len().try_into()?;
+        let (access, flags) = (ProtFlags::PROT_READ, MapFlags::MAP_SHARED);
+        // SAFETY: the kernel picks an address that nothing uses.
+        let mapping = unsafe { mman::mmap(None, length.try_into()?, access, flags, file, 0) }?;
+        Ok(Self { mapping, mapped: length, skipped: 0, length })
+    }
+
+    pub fn touch(&self) {
+        self.write_every(PAGE);
+    }
+
+    pub fn touched(self) -> Self {
+        self.touch();
+        self
+    }
+
+    pub fn locked(self) -> Result<Self> {
+        // SAFETY: the range is within the mapping.
+        unsafe { mman::mlock(self.at(0), self.length) }?;
+        Ok(self)
+    }
+
+    /// One small page in each huge page's range, for khugepaged to fill out.
+    pub fn sparse(self) -> Result<Self> {
+        self.write_every(HUGE_PAGE);
+        self.advise(MmapAdvise::MADV_HUGEPAGE)?;
+        Ok(self)
+    }
+
+    /// Reading maps the shared page of zeroes, so this costs page tables and nothing else.
+    pub fn mapped_thinly(self) -> Self {
+        for offset in (0..self.length).step_by(HUGE_PAGE) {
+            // SAFETY: the offset is within the mapping.
+            unsafe { self.at(offset).cast::<u8>().read_volatile() };
+        }
+        self
+    }
+
+    /// Gives back the second half of each huge page.
+    pub fn punch(&self) -> Result<()> {
+        (MIB..self.length)
+            .step_by(HUGE_PAGE)
+            .try_for_each(|offset| self.advise_part(offset, MIB, MmapAdvise::MADV_DONTNEED))
+    }
+
+    pub fn advise(&self, advice: MmapAdvise) -> Result<()> {
+        self.advise_part(0, self.length, advice)
+    }
+
+    fn advise_part(&self, offset: usize, length: usize, advice: MmapAdvise) -> Result<()> {
+        // SAFETY: the range is within the mapping, and nothing depends on what it holds.
+        Ok(unsafe { mman::madvise(self.at(offset), length, advice) }?)
+    }
+
+    fn write_every(&self, stride: usize) {
+        for offset in (0..self.length).step_by(stride) {
+            // SAFETY: the offset is within the mapping.
+            unsafe { self.at(offset).cast::<u8>().write_volatile(1) };
+        }
+    }
+
+    fn at(&self, offset: usize) -> NonNull<c_void> {
+        self.mapping.map_addr(|start| start.saturating_add(self.skipped + offset))
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: the region owns the mapping, and lends out no reference into it.
+        let _ = unsafe { mman::munmap(self.mapping, self.mapped) };
+    }
+}
