@@ -10,6 +10,7 @@ pub mod event;
 pub mod kernel_log;
 pub mod ledger;
 pub mod probe;
+pub mod queue;
 pub mod render;
 pub mod size;
 pub mod slurm;

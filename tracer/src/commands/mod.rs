@@ -1,6 +1,8 @@
 //! The command line. A command only wires the other modules together.
 
 mod daemon;
+mod defaults;
+mod diagnostics;
 mod doctor;
 mod epilog;
 mod explain;
@@ -12,10 +14,7 @@ mod watch;
 
 use std::{io, process::ExitCode};
 
-use clap::{Parser, Subcommand};
-use log::LevelFilter;
-
-use crate::text::Text;
+use clap::{Parser, Subcommand, builder::BoolishValueParser};
 
 /// The exit status of every error.
 const ERROR: u8 = 2;
@@ -26,6 +25,7 @@ const ERROR: u8 = 2;
 pub struct Cli {
     /// Show diagnostics, those of the probes too
     #[arg(short, long, global = true, env = "OOMTRACE_VERBOSE")]
+    #[arg(value_parser = BoolishValueParser::new())]
     verbose: bool,
     #[command(subcommand)]
     command: Command,
@@ -45,8 +45,15 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    // SAFETY: no other thread has been started yet.
+    unsafe { defaults::load() };
     let Cli { verbose, command } = Cli::parse();
-    start_logging(verbose);
+    let _detached = if matches!(command, Command::Watch(_) | Command::Daemon(_)) {
+        Some(diagnostics::start_detached(verbose))
+    } else {
+        diagnostics::start(verbose);
+        None
+    };
     let outcome = match command {
         Command::Explain(args) => explain::run(args),
         Command::Report(args) => report::run(args),
@@ -66,17 +73,6 @@ pub fn main() -> ExitCode {
             ExitCode::from(ERROR)
         }
     }
-}
-
-/// Each diagnostic is one line on standard error, whatever names it quotes.
-fn start_logging(verbose: bool) {
-    use io::Write;
-    let level = if verbose { LevelFilter::Debug } else { LevelFilter::Warn };
-    env_logger::Builder::new()
-        .filter_module("oomtrace", level)
-        .filter_module("tracer_ebpf", level)
-        .format(|out, record| writeln!(out, "oomtrace: {}", Text::from(record.args().to_string())))
-        .init();
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

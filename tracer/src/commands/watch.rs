@@ -1,8 +1,61 @@
-use std::process::ExitCode;
+use std::{pin::pin, process::ExitCode};
 
+use anyhow::Result;
+
+use crate::{
+    event::Event,
+    queue::is_about_tracer,
+    slurm::id::JobRef,
+    stream::{self, Format, Stream},
+    tracer::{self, Scope, Tracer},
+};
+
+/// Trace this node in the foreground, and write no file (root)
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Print one JSON event a line
+    #[arg(long)]
+    json: bool,
+    /// Show only this job or step, such as 123, 123.0 or 123_7
+    #[arg(long, value_name = "ID")]
+    job: Option<JobRef>,
+    /// Include the arguments of commands, which can hold secrets
+    #[arg(long)]
+    args: bool,
+    #[command(flatten)]
+    tracer: tracer::Options,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("watch is not built yet")
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let mut interrupted = pin!(stream::interrupted()?);
+    let mut reader_gone = pin!(stream::reader_gone());
+    let stream = Stream::start(Format { json: args.json, args: args.args })?;
+    let mut tracer = Tracer::start(&args.tracer, Scope::Slurm)?;
+    let show = |events: Vec<Event>| {
+        let wanted = |event: &Event| args.job.as_ref().is_none_or(|job| bears_on(job, event));
+        events.into_iter().filter(wanted).for_each(|event| stream.send(event));
+    };
+    let outcome = loop {
+        tokio::select! {
+            events = tracer.next() => match events {
+                Ok(events) => show(events),
+                Err(error) => break Err(error),
+            },
+            loss = stream.0.loss() => stream.send(tracer.stamp(loss)),
+            _ = &mut interrupted => break Ok(ExitCode::SUCCESS),
+            _ = &mut reader_gone => break Ok(ExitCode::SUCCESS),
+        }
+    };
+    if let Some(loss) = stream.0.take_loss() {
+        stream.send(tracer.stamp(loss));
+    }
+    show(tracer.stop());
+    stream.close();
+    outcome
+}
+
+fn bears_on(job: &JobRef, event: &Event) -> bool {
+    let in_step = job.step().is_none_or(|step| event.step() == Some(step));
+    is_about_tracer(event) || (job.matches(event) && in_step)
 }
