@@ -32,6 +32,7 @@ if [ -b /dev/vdc ]; then
     mkswap /dev/vdc && swapon /dev/vdc
 fi
 
+touch /etc/hosts
 mkdir /var/log/lab
 {
     sh /opt/lab/command </dev/null 2>&1
