@@ -28,8 +28,8 @@ if [ $$ = 1 ]; then
 else
     echo 'ALL ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/lab
 fi
-if [ -b /dev/vdc ]; then
-    mkswap /dev/vdc && swapon /dev/vdc
+if [ -b /dev/vdd ]; then
+    mkswap /dev/vdd && swapon /dev/vdd
 fi
 
 touch /etc/hosts
@@ -39,7 +39,6 @@ mkdir /var/log/lab
     echo "guest exits $?"
 } | cat >/dev/ttyS1
 
-# The disk that brought the programs takes the logs back.
-tar -cf /dev/vdb -C /var/log/lab .
-sync /dev/vdb
+tar -cf /dev/vdc -C /var/log/lab .
+sync /dev/vdc
 busybox reboot -nf

@@ -50,7 +50,7 @@ pub fn run(
         let console = command("tail -n 40").arg(logs.join("console.log")).text()?;
         bail!("{} panicked, or hung for {TIME_LIMIT}. Its console ends:\n{console}", guest.name);
     };
-    command("tar -xf").arg(scratch.path().join("disk.tar")).arg("-C").arg(&logs).run()?;
+    command("tar -xf").arg(scratch.path().join("logs.tar")).arg("-C").arg(&logs).run()?;
     Ok(status)
 }
 
@@ -70,8 +70,7 @@ fn pack(scratch: &Path, programs: &Programs, script: &str) -> Result<()> {
     command("tar -cf disk.tar --owner=0 --group=0 --mode=go+rX opt/lab")
         .arg("etc/systemd/system/lab.service")
         .current_dir(scratch)
-        .run()?;
-    Ok(File::options().write(true).open(scratch.join("disk.tar"))?.set_len(ROOM_FOR_LOGS_BYTES)?)
+        .run()
 }
 
 fn qemu(guest: &Guest, image: &Path, scratch: &Path, logs: &Path) -> Result<Command> {
@@ -85,17 +84,18 @@ fn qemu(guest: &Guest, image: &Path, scratch: &Path, logs: &Path) -> Result<Comm
         guest.cgroup
     );
     let mut qemu = command(&format!(
-        "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -smp 2 -m {MEMORY_MIB} \
-         -nodefaults -display none -no-reboot"
+        "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -smp 2,sockets=2 \
+         -m {MEMORY_MIB} -nodefaults -display none -no-reboot"
     ));
     qemu.arg("-kernel").arg(image.join("vmlinuz")).arg("-initrd").arg(image.join("initrd"));
     qemu.args(["-append", &kernel_options]);
     qemu.args(["-serial", &format!("file:{}/console.log", logs.display()), "-serial", "stdio"]);
 
     let mut disks = vec![(image.join("root.img"), "on"), (scratch.join("disk.tar"), "off")];
-    if guest.has("swap") {
-        File::create(scratch.join("swap"))?.set_len(SWAP_BYTES)?;
-        disks.push((scratch.join("swap"), "off"));
+    let swap = guest.has("swap").then_some(("swap", SWAP_BYTES));
+    for (name, bytes) in [("logs.tar", ROOM_FOR_LOGS_BYTES)].into_iter().chain(swap) {
+        File::create(scratch.join(name))?.set_len(bytes)?;
+        disks.push((scratch.join(name), "off"));
     }
     for (file, snapshot) in disks {
         let options = format!("if=virtio,format=raw,cache=unsafe,snapshot={snapshot}");
