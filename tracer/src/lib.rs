@@ -14,6 +14,7 @@ pub mod queue;
 pub mod render;
 pub mod size;
 pub mod slurm;
+pub mod story;
 pub mod stream;
 pub mod text;
 pub mod tracer;

@@ -1,0 +1,43 @@
+//! Explains the first kill in full, and groups those that followed.
+
+use super::{Context, advice, nodes, others, page::Page, scene, victim};
+use crate::{event::Event, size::Size, story};
+
+/// Explains the kills among the events, or is empty if there are none. The job's other events add
+/// what became of it, and how near its other nodes were.
+pub fn explanation(events: &[Event], context: &Context) -> String {
+    let mut page = Page::default();
+    write(&mut page, &story::kills(events), events, context);
+    page.finish()
+}
+
+pub fn write(page: &mut Page, kills: &[&Event], events: &[Event], context: &Context) {
+    // What a requeued job's owner must change is what killed the latest attempt.
+    let Some(earliest) = kills.first() else { return };
+    let of_that_job = kills.iter().enumerate().filter(|(_, k)| k.job_id() == earliest.job_id());
+    let (at, first) =
+        of_that_job.rev().max_by_key(|(_, kill)| story::restarts(kill)).unwrap_or((0, earliest));
+    let others = [&kills[..at], &kills[at + 1..]].concat();
+
+    victim::headline(page, first, context);
+    victim::facts(page, first);
+    victim::aftermath(page, first, events);
+    scene::write(page, first);
+    others::write(page, first, &others, context);
+    nodes::beside_a_kill(page, first, events);
+    slurms_figure(page, first);
+    advice::after_kills(page, first, &others, context);
+}
+
+/// Why `seff` disagrees.
+fn slurms_figure(page: &mut Page, kill: &Event) {
+    let Some(oom) = kill.oom.as_ref().filter(|_| kill.slurm.is_some()) else { return };
+    let with_cache = oom.job.as_ref().and_then(|job| job.peak_with_cache_bytes);
+    let with_cache = with_cache.map(|bytes| format!(" (the job reached {} with it)", Size(bytes)));
+    page.end_block();
+    page.say(format!(
+        "seff can differ: MaxRSS is of one task, and by Slurm's version it either misses spikes \
+         between samples or counts cache{}.",
+        with_cache.unwrap_or_default()
+    ));
+}
