@@ -7,6 +7,8 @@ pub mod daemon;
 pub mod diagnosis;
 pub mod doctor;
 pub mod event;
+pub mod gather;
+pub mod input;
 pub mod kernel_log;
 pub mod ledger;
 pub mod probe;

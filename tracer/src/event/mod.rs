@@ -105,6 +105,7 @@ pub enum Action {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Host {
+    /// Empty for a kill from a kernel log that names no host.
     pub name: Text,
     /// The node's whole memory.
     pub memory_bytes: Option<u64>,
@@ -137,6 +138,11 @@ pub struct Oomtrace {
     pub complete: Option<bool>,
     /// Set on a kill that the probes did not see.
     pub source: Option<Source>,
+    /// Set if a kernel log gave no date with a year and a zone. It holds the log's own stamp, such
+    /// as `Jan  2 03:04:05` or `12.500 s after boot`, or is empty if there was none. Show it in
+    /// place of `@timestamp`, which is then that stamp in the reader's zone if it has a year, and
+    /// otherwise the start of 1970.
+    pub log_stamp: Option<Text>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

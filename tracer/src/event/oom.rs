@@ -70,7 +70,7 @@ pub struct Oom {
 pub enum Level {
     Step,
     Job,
-    /// Any other cgroup, that of an `oomtrace run` too.
+    /// Any other cgroup, that of an `oomtrace run` too, or one that a kernel log does not name.
     Cgroup,
     Numa,
     Node,
