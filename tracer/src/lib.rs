@@ -12,13 +12,17 @@ pub mod input;
 pub mod kernel_log;
 pub mod ledger;
 pub mod probe;
+pub mod procfs;
 pub mod queue;
 pub mod render;
+pub mod run;
 pub mod size;
 pub mod slurm;
 pub mod story;
 pub mod stream;
+pub mod survey;
 pub mod text;
+pub mod top;
 pub mod tracer;
 
 /// Property tests try the same cases on every run.

@@ -2,11 +2,13 @@
 //!
 //! A cgroup is named by its path from the hierarchy's root, as in `/proc/PID/cgroup`.
 
+mod change;
+mod delegate;
 mod mount;
 mod stat;
 
 use std::{
-    fs,
+    fs, iter,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -77,6 +79,17 @@ impl Hierarchy {
             .collect()
     }
 
+    /// A cgroup and all below it, each before those that it holds.
+    pub fn subtree(&self, cgroup: &str) -> Vec<String> {
+        let below = self.children(cgroup).into_iter().flat_map(|child| self.subtree(&child));
+        iter::once(cgroup.to_owned()).chain(below).collect()
+    }
+
+    /// The processes of a cgroup and of all below it.
+    pub fn all_pids(&self, cgroup: &str) -> Vec<u32> {
+        self.subtree(cgroup).iter().flat_map(|cgroup| self.pids(cgroup)).collect()
+    }
+
     /// The processes directly in a cgroup. A cgroup that is gone has none.
     pub fn pids(&self, cgroup: &str) -> Vec<u32> {
         let pids = self.read(cgroup, "cgroup.procs").unwrap_or_default();
@@ -100,6 +113,11 @@ impl Hierarchy {
         self.ancestors(cgroup).filter_map(|cgroup| self.own_limit(cgroup)).min()
     }
 
+    /// Whether the cgroup itself bounds its memory in any way.
+    pub fn is_bounded(&self, cgroup: &str) -> bool {
+        self.own_limit(cgroup).or_else(|| self.number(cgroup, "memory.high")).is_some()
+    }
+
     /// The kernel's own high-water mark. On v2 it has a file only from Linux 5.19.
     pub fn peak_with_cache(&self, cgroup: &str) -> Option<u64> {
         self.number(cgroup, self.pick("memory.max_usage_in_bytes", "memory.peak"))
@@ -115,6 +133,11 @@ impl Hierarchy {
     fn read(&self, cgroup: &str, file: &str) -> Result<String> {
         let path = self.dir(cgroup).join(file);
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn lists_memory(&self, cgroup: &str, file: &str) -> bool {
+        let names = self.read(cgroup, file).unwrap_or_default();
+        names.split_whitespace().any(|name| name == "memory")
     }
 
     fn number(&self, cgroup: &str, file: &str) -> Option<u64> {

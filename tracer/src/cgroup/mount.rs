@@ -26,9 +26,7 @@ impl Hierarchy {
     fn has_memory_controller(&self) -> bool {
         match self.version {
             Version::V1 => self.dir(&self.root).join("memory.stat").exists(),
-            Version::V2 => self
-                .read(&self.root, "cgroup.controllers")
-                .is_ok_and(|names| names.split_whitespace().any(|name| name == "memory")),
+            Version::V2 => self.lists_memory(&self.root, "cgroup.controllers"),
         }
     }
 }

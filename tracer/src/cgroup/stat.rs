@@ -19,6 +19,8 @@ pub struct Stat {
     pub on_used_lists: u64,
     /// Kernel memory and socket buffers. On v1 they have files of their own.
     pub kernel: Option<u64>,
+    /// On v2 it has a file of its own.
+    pub swap: Option<u64>,
     /// Cache that was dropped and read again, over the cgroup's life.
     pub file_refaults: Option<u64>,
     /// Memory that was swapped out and read again, over the cgroup's life.
@@ -51,6 +53,7 @@ impl Stat {
             writeback: first(&["file_writeback", "writeback"]).unwrap_or(0),
             on_used_lists: sum(&["active_anon", "inactive_anon", "unevictable"]).unwrap_or(0),
             kernel: kernel.map(|bytes| bytes + get("sock").unwrap_or(0)),
+            swap: get("swap"),
             file_refaults: file_refaults.map(|pages| pages * page_bytes),
             anon_refaults: get("workingset_refault_anon").map(|pages| pages * page_bytes),
         }
@@ -66,10 +69,6 @@ impl Hierarchy {
     /// Completes a `stat` with what other files hold.
     pub fn kinds(&self, cgroup: &str, stat: &Stat) -> Kinds {
         let not_cache = stat.used() - stat.anon + stat.dirty + stat.writeback;
-        let swap = match self.version {
-            Version::V1 => self.counter(cgroup, "memory.stat", "total_swap").ok().flatten(),
-            Version::V2 => self.number(cgroup, "memory.swap.current"),
-        };
         Kinds {
             anon_bytes: Some(stat.used() - stat.shmem),
             shmem_bytes: Some(stat.shmem),
@@ -77,21 +76,17 @@ impl Hierarchy {
             dirty_bytes: Some(stat.dirty),
             writeback_bytes: Some(stat.writeback),
             kernel_bytes: stat.kernel.or_else(|| self.number(cgroup, "memory.kmem.usage_in_bytes")),
-            swap_bytes: swap,
+            swap_bytes: stat.swap.or_else(|| self.number(cgroup, "memory.swap.current")),
         }
     }
 
     /// How often the cgroup, or one below it, was throttled at `memory.high`. v1 has no such limit.
     pub fn high_events(&self, cgroup: &str) -> Result<u64> {
-        match self.version {
-            Version::V1 => Ok(0),
-            Version::V2 => Ok(self.counter(cgroup, "memory.events", "high")?.unwrap_or(0)),
+        if self.version == Version::V1 {
+            return Ok(0);
         }
-    }
-
-    fn counter(&self, cgroup: &str, file: &str, name: &str) -> Result<Option<u64>> {
-        let text = self.read(cgroup, file)?;
-        Ok(text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()))
+        let events = self.read(cgroup, "memory.events")?;
+        Ok(events.lines().find_map(|line| line.strip_prefix("high ")?.parse().ok()).unwrap_or(0))
     }
 }
 

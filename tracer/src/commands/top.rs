@@ -1,8 +1,31 @@
-use std::process::ExitCode;
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+    time::Duration,
+};
 
+use anyhow::Result;
+
+use crate::{cgroup::Hierarchy, survey::Survey, top::Top};
+
+/// Show every job on this node, live, nearest to its limit first
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Seconds between refreshes
+    #[arg(short = 'd', long, value_name = "SECONDS", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    interval: u16,
+    /// Print everything once, as when the output is not a terminal
+    #[arg(long)]
+    once: bool,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("top is not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut top = Top::new(Survey::new(Hierarchy::find()?));
+    if args.once || !io::stdout().is_terminal() {
+        top.print()?;
+    } else {
+        top.show(Duration::from_secs(args.interval.into()))?;
+    }
+    Ok(ExitCode::SUCCESS)
 }

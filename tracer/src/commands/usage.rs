@@ -1,8 +1,79 @@
-use std::process::ExitCode;
+use std::{
+    io::Write,
+    process::{self, ExitCode},
+};
 
+use anyhow::{Result, ensure};
+
+use crate::{
+    cgroup::Hierarchy,
+    event::{Event, Host, Stamper},
+    render,
+    slurm::id::JobRef,
+    survey::{Subject, Survey},
+};
+
+/// Show a running job's used memory, limit and headroom
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A job or step on this node, such as 123 or 123.batch [default: the caller's own]
+    job: Option<JobRef>,
+    /// The job, step and task that this process is in
+    #[arg(long, conflicts_with = "job")]
+    pid: Option<u32>,
+    /// Print a snapshot event for each level
+    #[arg(long)]
+    json: bool,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("usage is not built yet")
+pub fn run(Args { job, pid, json }: Args) -> Result<ExitCode> {
+    let survey = Survey::new(Hierarchy::find()?);
+    let subjects = match job {
+        Some(job) => named(&survey, &job)?,
+        None => around(&survey, pid)?,
+    };
+    let mut stamper = Stamper::new(Host::local());
+    let snapshots = subjects.iter().filter_map(|subject| survey.snapshot(subject));
+    let snapshots: Vec<Event> = snapshots.map(|event| stamper.stamp(event)).collect();
+    ensure!(!snapshots.is_empty(), "the job has just ended: see its peak with oomtrace report");
+    let text = if json {
+        snapshots.iter().map(|event| event.to_line() + "\n").collect()
+    } else {
+        render::usage::levels(&snapshots)
+    };
+    anstream::stdout().write_all(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn named(survey: &Survey, wanted: &JobRef) -> Result<Vec<Subject>> {
+    let is_wanted =
+        |step: &Subject| wanted.step().is_none_or(|_| wanted.step() == step.identity().step());
+    let mut subjects = Vec::new();
+    for job in survey.jobs().into_iter().filter(|job| wanted.matches(&job.identity())) {
+        let steps: Vec<_> = survey.parts(&job).into_iter().filter(is_wanted).collect();
+        if wanted.step().is_none() || !steps.is_empty() {
+            subjects.push(job);
+        }
+        for step in steps {
+            let tasks = survey.parts(&step);
+            subjects.push(step);
+            subjects.extend(tasks);
+        }
+    }
+    ensure!(
+        !subjects.is_empty(),
+        "job {wanted} is not running on this node: for one that has ended, try oomtrace report {}",
+        wanted.without_step()
+    );
+    Ok(subjects)
+}
+
+fn around(survey: &Survey, pid: Option<u32>) -> Result<Vec<Subject>> {
+    let subjects = survey.around(pid.unwrap_or_else(process::id))?;
+    let who = pid.map_or("this shell".into(), |pid| format!("process {pid}"));
+    ensure!(
+        !subjects.is_empty(),
+        "{who} is in no job's memory cgroup: name a job, or see all of them with oomtrace top"
+    );
+    Ok(subjects)
 }

@@ -5,6 +5,7 @@
 mod advice;
 mod array;
 mod chart;
+pub mod doctor;
 mod explanation;
 mod live;
 mod message;
@@ -16,6 +17,8 @@ mod report;
 mod rows;
 mod scene;
 mod table;
+pub mod top;
+pub mod usage;
 mod victim;
 
 pub use explanation::explanation;

@@ -1,0 +1,88 @@
+//! Runs a command under a limit with no Slurm, and traces it.
+
+mod sandbox;
+mod scope;
+mod signals;
+mod task;
+
+use std::{
+    ffi::OsString,
+    process::{self, ExitStatus},
+};
+
+use anyhow::Result;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+pub use sandbox::Sandbox;
+pub use task::{Account, CannotStart};
+use tokio::process::Child;
+
+use self::signals::Signals;
+use crate::{
+    cgroup::Hierarchy,
+    event::Event,
+    size::Size,
+    tracer::{Options, Scope, Tracer},
+};
+
+/// A run's cgroup is named by this and the pid of its `oomtrace`.
+const PREFIX: &str = "oomtrace-run-";
+
+pub struct Plan {
+    pub limit: Size,
+    pub tasks: u32,
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    /// Whom to run it as, if not as the caller.
+    pub account: Option<Account>,
+}
+
+/// Whether a cgroup of this name is a run's.
+pub fn is_run(name: &str) -> bool {
+    owner(name).is_some()
+}
+
+/// The pid of the `oomtrace` that made the cgroup of this name.
+fn owner(name: &str) -> Option<u32> {
+    name.strip_prefix(PREFIX)?.parse().ok()
+}
+
+/// Hands over each event as it comes, and returns how each task ended. Call it before any thread
+/// is started, since one that does not block the signals would die of them.
+pub fn execute(
+    plan: &Plan,
+    options: &Options,
+    mut take: impl FnMut(Event),
+) -> Result<Vec<ExitStatus>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let signals = Signals::catch()?;
+        let name = format!("{PREFIX}{}", process::id());
+        let mut tracer = Tracer::start(options, Scope::Run(name.clone()))?;
+        let sandbox = Sandbox::create(Hierarchy::find()?, &name, plan.limit)?;
+        let start = |task| task::start(plan, task, sandbox.add_task(task)?, signals.old_mask());
+        let mut tasks: Vec<Child> = (0..plan.tasks).map(start).collect::<Result<_>>()?;
+
+        let mut statuses = Vec::new();
+        while let Some(task) = tasks.get_mut(statuses.len()) {
+            tokio::select! {
+                status = task.wait() => statuses.push(status?),
+                signal = signals.next() => pass_on(signal?, &tasks),
+                events = tracer.next() => events?.into_iter().for_each(&mut take),
+            }
+        }
+        // The tracer has its last word on a cgroup when it is removed.
+        drop(sandbox);
+        tracer.stop().into_iter().for_each(take);
+        Ok(statuses)
+    })
+}
+
+fn pass_on(signal: Signal, tasks: &[Child]) {
+    // A task has no id once it has been waited for, so its pid cannot be another's by now.
+    for pid in tasks.iter().filter_map(Child::id) {
+        kill(Pid::from_raw(pid as i32), signal).ok();
+    }
+}

@@ -1,0 +1,162 @@
+//! The jobs that run on this node now, from files that anyone may read.
+
+mod tree;
+
+use std::{iter, path::Path};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use crate::{
+    cgroup::{self, Hierarchy},
+    event::{Action, Event, Memory, Run},
+    procfs::{self, real_uid},
+    run,
+    slurm::{
+        path::{Place, Role},
+        titles,
+    },
+};
+
+/// A job, step or task, or an `oomtrace run` or one of its tasks.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    cgroup: String,
+    place: Place,
+}
+
+pub struct Survey {
+    hierarchy: Hierarchy,
+}
+
+impl Survey {
+    pub fn new(hierarchy: Hierarchy) -> Self {
+        Self { hierarchy }
+    }
+
+    /// Every job, by id.
+    pub fn jobs(&self) -> Vec<Subject> {
+        let (mut jobs, mut unseen) = (Vec::new(), vec![self.hierarchy.root().to_owned()]);
+        while let Some(cgroup) = unseen.pop() {
+            if self.is_roots(&cgroup) {
+                match self.job_at(&cgroup) {
+                    Some(job) => jobs.push(job),
+                    None => unseen.extend(self.hierarchy.children(&cgroup)),
+                }
+            }
+        }
+        jobs.sort_by(|a, b| (a.place.job_id, &a.cgroup).cmp(&(b.place.job_id, &b.cgroup)));
+        jobs
+    }
+
+    /// The job, step and task that a process is in, in that order.
+    pub fn around(&self, pid: u32) -> Result<Vec<Subject>> {
+        let own = self.hierarchy.cgroup_of(pid).with_context(|| format!("no process {pid}"))?;
+        let mut path: Vec<&str> = self.hierarchy.ancestors(&own).collect();
+        path.reverse();
+        let job =
+            path.iter().take_while(|cgroup| self.is_roots(cgroup)).find_map(|c| self.job_at(c));
+        let holder = |outer: &Subject| {
+            self.parts(outer).into_iter().find(|part| path.contains(&part.cgroup.as_str()))
+        };
+        Ok(iter::successors(job, holder).collect())
+    }
+
+    /// A job's steps, or a step's tasks, in Slurm's order.
+    pub fn parts(&self, whole: &Subject) -> Vec<Subject> {
+        if whole.place.role == Role::Task {
+            return Vec::new();
+        }
+        let mut parts = Vec::new();
+        for cgroup in self.hierarchy.children(&whole.cgroup) {
+            let part = Subject { place: whole.place.child(cgroup::name(&cgroup)), cgroup };
+            match part.place.role {
+                Role::Step | Role::Task => parts.push(part),
+                Role::StepUser => parts.extend(self.parts(&part)),
+                _ => {}
+            }
+        }
+        parts.sort_by_cached_key(|Subject { place, .. }| {
+            let number = place.step.as_ref().and_then(|step| step.parse::<u32>().ok());
+            (number, place.step.clone(), place.task)
+        });
+        parts
+    }
+
+    /// Nothing if the subject has just ended. The event has yet to be stamped.
+    pub fn snapshot(&self, subject: &Subject) -> Option<Event> {
+        // On v2 a step's limit is on its `user` part, which leaves out `slurmstepd`.
+        let user = cgroup::child(&subject.cgroup, "user");
+        let has_user = subject.place.role == Role::Step && self.hierarchy.dir(&user).exists();
+        let cgroup = if has_user { &user } else { &subject.cgroup };
+        let stat = self.hierarchy.stat(cgroup).ok()?;
+        Some(subject.snapshot(Memory {
+            used_bytes: Some(stat.used()),
+            peak_with_cache_bytes: self.hierarchy.peak_with_cache(cgroup),
+            limit_bytes: self.hierarchy.limit(cgroup),
+            kinds: self.hierarchy.kinds(cgroup, &stat),
+            ..Memory::default()
+        }))
+    }
+
+    /// A snapshot of each process that is in the subject and in none of its `parts`.
+    pub fn processes(&self, subject: &Subject, parts: &[Subject]) -> Vec<Event> {
+        let cgroups = self.hierarchy.subtree(&subject.cgroup);
+        let own = cgroups.iter().filter(|cgroup| !parts.iter().any(|part| part.holds(cgroup)));
+        let read = own.flat_map(|cgroup| self.hierarchy.pids(cgroup)).filter_map(procfs::measure);
+        read.map(|(process, memory)| Event { process: Some(process), ..subject.snapshot(memory) })
+            .collect()
+    }
+
+    /// Any user with a subtree delegated to them can make a folder named like a job.
+    fn is_roots(&self, cgroup: &str) -> bool {
+        self.hierarchy.owner(cgroup) == Some(0)
+    }
+
+    fn job_at(&self, cgroup: &str) -> Option<Subject> {
+        let mut place = if run::is_run(cgroup::name(cgroup)) {
+            // Its tasks lie directly below it, as a step's do.
+            Place { role: Role::Step, ..Place::default() }
+        } else {
+            Place::parse(cgroup)?
+        };
+        if place.sluid.is_some() {
+            place.job_id = titles::job_id(&self.hierarchy, cgroup);
+        }
+        place.uid = place.uid.or_else(|| self.owner(cgroup));
+        Some(Subject { cgroup: cgroup.to_owned(), place })
+    }
+
+    /// On v2 no folder names the owner. Root's processes in a job are Slurm's own.
+    fn owner(&self, cgroup: &str) -> Option<u32> {
+        let mut uids = self.hierarchy.pids(cgroup).into_iter().filter_map(real_uid);
+        let below = || self.hierarchy.children(cgroup).iter().find_map(|child| self.owner(child));
+        uids.find(|&uid| uid != 0).or_else(below)
+    }
+}
+
+impl Subject {
+    /// A snapshot that says only whose the subject is.
+    pub fn identity(&self) -> Event {
+        let Place { job_depth, task, uid, .. } = self.place;
+        let of_slurm = job_depth > 0;
+        Event {
+            slurm: of_slurm.then(|| self.place.to_slurm()),
+            run: (!of_slurm).then_some(Run { task }),
+            user: uid.map(Into::into),
+            ..Event::new(Action::Snapshot, Timestamp::now())
+        }
+    }
+
+    fn is_job(&self) -> bool {
+        self.place.role == Role::Job
+    }
+
+    fn snapshot(&self, memory: Memory) -> Event {
+        Event { memory: Some(memory), ..self.identity() }
+    }
+
+    fn holds(&self, cgroup: &str) -> bool {
+        Path::new(cgroup).starts_with(&self.cgroup)
+    }
+}
