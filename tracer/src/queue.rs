@@ -115,6 +115,10 @@ impl Queue {
         self.state().events.iter().cloned().collect()
     }
 
+    pub fn waiting_count(&self) -> usize {
+        self.state().events.len()
+    }
+
     /// All that was ever dropped.
     pub fn lost(&self) -> Lost {
         self.state().lost

@@ -1,8 +1,20 @@
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("daemon is not built yet")
+use crate::daemon;
+
+/// Trace this node, keep its history and answer its users (root)
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: daemon::Options,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(daemon::run(args.options));
+    // A caller who is slow to read an answer must not delay the exit.
+    runtime.shutdown_background();
+    outcome.map(|()| ExitCode::SUCCESS)
 }

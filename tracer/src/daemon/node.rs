@@ -1,0 +1,150 @@
+//! The daemon's state, and the one loop that owns it. Nothing here may block.
+
+use std::{pin::pin, sync::Arc, time::Instant};
+
+use anyhow::{Result, anyhow};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{answer::View, export, history::History, metrics::Counters, untold::Untold};
+use crate::{
+    event::{Action, Event},
+    queue::Queue,
+    slurm::id::JobRef,
+    stream::{LAST_CALL, Stream},
+    tracer::Tracer,
+};
+
+/// Where events go.
+pub struct Outputs {
+    pub stream: Stream,
+    pub history: History,
+    pub export: Option<Queue>,
+    pub on_kill: Option<Queue>,
+    pub untold: Untold,
+    pub counters: Counters,
+}
+
+impl Outputs {
+    pub fn publish(&mut self, events: impl IntoIterator<Item = Event>) {
+        for event in events.into_iter().map(Arc::new) {
+            self.record(&event);
+            self.untold.note(&event);
+            self.counters.note(&event);
+            if let Some(export) = self.export.as_ref().filter(|_| export::is_due(&event)) {
+                export.push(&event);
+            }
+            if let Some(on_kill) =
+                self.on_kill.as_ref().filter(|_| event.action() == Action::OomKill)
+            {
+                on_kill.push(&event);
+            }
+        }
+    }
+
+    fn record(&self, event: &Arc<Event>) {
+        self.stream.send(event.clone());
+        self.history.queue.push(event);
+    }
+
+    fn queues(&self) -> Vec<(&'static str, &Queue)> {
+        let mut queues = vec![("stream", &self.stream.0), ("history", &self.history.queue)];
+        queues.extend(self.export.iter().map(|queue| ("export", queue)));
+        queues.extend(self.on_kill.iter().map(|queue| ("on_kill", queue)));
+        queues
+    }
+}
+
+pub struct Node {
+    pub tracer: Tracer,
+    pub outputs: Outputs,
+}
+
+type Errand = Box<dyn FnOnce(&mut Node) + Send>;
+
+/// How other tasks reach the loop.
+#[derive(Clone)]
+pub struct Handle(mpsc::Sender<Errand>);
+
+pub struct Errands(mpsc::Receiver<Errand>);
+
+impl Handle {
+    pub fn new() -> (Self, Errands) {
+        let (sender, receiver) = mpsc::channel(1);
+        (Self(sender), Errands(receiver))
+    }
+
+    /// Runs `errand` on the loop, once all that has happened so far is published. So a job that
+    /// asks about a kill straight after it cannot be ahead of the daemon.
+    pub async fn with<T: Send + 'static>(
+        &self,
+        errand: impl FnOnce(&mut Node) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (reply, outcome) = oneshot::channel();
+        _ = self.0.send(Box::new(|node| _ = reply.send(errand(node)))).await;
+        outcome.await.map_err(|_| anyhow!("the daemon is stopping"))
+    }
+}
+
+impl Node {
+    pub async fn run(mut self, mut errands: Errands, until: impl Future) -> Result<()> {
+        let mut until = pin!(until);
+        let outcome = loop {
+            tokio::select! {
+                events = self.tracer.next() => match events {
+                    Ok(events) => self.outputs.publish(events),
+                    Err(error) => break Err(error),
+                },
+                Some(errand) = errands.0.recv() => {
+                    self.outputs.publish(self.tracer.drain());
+                    errand(&mut self);
+                }
+                loss = self.outputs.stream.0.loss() => self.state_stream_loss(loss),
+                loss = self.outputs.history.queue.loss() => self.state_history_loss(loss),
+                _ = &mut until => break Ok(()),
+            }
+        };
+        self.stop();
+        outcome
+    }
+
+    /// The history has what the stream lost, so it is not told.
+    fn state_stream_loss(&mut self, loss: Event) {
+        self.outputs.stream.send(self.tracer.stamp(loss));
+    }
+
+    fn state_history_loss(&mut self, mut loss: Event) {
+        let lost = loss.lost.unwrap_or_default();
+        let (kills, records) = (lost.kills, lost.records);
+        loss.message =
+            format!("The node's history had no room for {kills} kills and {records} other events")
+                .into();
+        self.outputs.record(&Arc::new(self.tracer.stamp(loss)));
+    }
+
+    fn stop(mut self) {
+        if let Some(loss) = self.outputs.history.queue.take_loss() {
+            self.state_history_loss(loss);
+        }
+        if let Some(loss) = self.outputs.stream.0.take_loss() {
+            self.state_stream_loss(loss);
+        }
+        self.outputs.publish(self.tracer.stop());
+        // In reverse, because the export reads the history.
+        for (name, queue) in self.outputs.queues().into_iter().rev() {
+            match queue.close(Instant::now() + LAST_CALL) {
+                0 => {}
+                left => log::warn!("the {name} is blocked: up to {left} events did not reach it"),
+            }
+        }
+    }
+
+    /// The history as `uid` may see it, with snapshots of the job if that is `running`.
+    pub fn view(&mut self, uid: u32, running: Option<&JobRef>) -> View {
+        let snapshots = running.map(|job| self.tracer.snapshot(|event| job.matches(event)));
+        View::new(&self.outputs.history, uid, snapshots.unwrap_or_default())
+    }
+
+    pub fn metrics(&mut self) -> String {
+        self.outputs.counters.page(&self.tracer.snapshot(|_| true), &self.outputs.queues())
+    }
+}
