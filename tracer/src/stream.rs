@@ -17,7 +17,11 @@ use nix::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{event::Event, queue::Queue};
+use crate::{
+    event::Event,
+    queue::Queue,
+    render::{self, Live},
+};
 
 const RETRY: Duration = Duration::from_millis(250);
 /// How long output that is blocked may delay an exit.
@@ -65,11 +69,12 @@ impl Stream {
 
 fn write_events(queue: &Queue, format: Format, mut out: File) {
     let colour = AutoStream::choice(&out) != ColorChoice::Never;
+    let mut live = Live::new(render::Context::local());
     while let Some(batch) = queue.peek() {
         for event in batch.iter().map(|event| format.public(event)) {
             let text = match format.json {
                 true => Some(event.to_line()),
-                false => Some(event.message.to_string()),
+                false => live.render(&event),
             };
             let Some(mut text) = text else { continue };
             if !format.json && !colour {
