@@ -1,9 +1,20 @@
 //! The scenarios. Each file registers its own with `scenarios!`.
 
+mod attribution;
+mod causes;
 mod doctor;
+mod foreground;
+mod late_start;
+mod login;
+mod not_oom;
+mod outside;
+mod peaks;
+mod pressure;
 mod run;
 mod slurm_says;
+mod slurm_says;
 mod usage;
+mod victims;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     oomtrace_tests::main()

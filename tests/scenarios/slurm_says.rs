@@ -21,7 +21,7 @@ fn the_victim_among_four_tasks_is_named_with_its_siblings(lab: &Lab) {
     );
     assert_says(&srun.stderr, "Out Of Memory");
 
-    let (kill, victim) = (job.kill(), lab.read("victim").parse::<u32>().unwrap());
+    let (kill, victim) = (job.kill(), lab.marked("victim"));
     kill.assert(json!({
         "slurm.step": "0", "slurm.task": 2, "slurm.node": lab.nodes[0], "slurm.job_name": "four",
         "user.id": lab.alice.uid.to_string(),
@@ -41,7 +41,7 @@ fn the_victim_among_four_tasks_is_named_with_its_siblings(lab: &Lab) {
     }
     job.task_end("0", 2).assert(json!({"oom_kills": 1}));
     job.task_end("0", 0).assert(json!({"oom_kills": 0}));
-    job.end().assert(json!({"oom_kills": 1, "oomtrace.complete": true}));
+    job.end().assert(json!({"oom_kills": job.kills().len(), "oomtrace.complete": true}));
 
     let explanation = job.explanation();
     assert_says(&explanation, &format!("workload (pid {victim}, task 2)"));

@@ -1,8 +1,9 @@
 //! One Slurm job, and what the tracer said of it.
 
+use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use crate::{Fields, Lab, PATIENCE, poll, process::read, tracer::DELAY};
+use crate::{Lab, PATIENCE, poll, process::read, tracer::DELAY};
 
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
@@ -55,18 +56,10 @@ impl Job<'_> {
         self.events("oom_kill")
     }
 
-    /// Its one and only kill.
+    /// Waits for its first kill. Linux 7.2 may take a second victim while the first is exiting.
     #[track_caller]
     pub fn kill(&self) -> Value {
-        let mut kills = self.kills();
-        let messages: Vec<_> = kills.iter().map(|kill| kill.text("message")).collect();
-        assert!(
-            kills.len() == 1,
-            "not one kill in job {}: {messages:#?}\n{}",
-            self.id,
-            self.output()
-        );
-        kills.remove(0)
+        self.event("oom_kill", json!({}))
     }
 
     #[track_caller]
@@ -88,13 +81,13 @@ impl Job<'_> {
     #[track_caller]
     pub fn explanation(&self) -> String {
         let id = self.id.to_string();
+        let next_entry = Regex::new(r"^(Job |\d\d:\d\d:\d\d )|\(pid \d+\) was killed").unwrap();
         let found = poll(DELAY, || {
             let text = self.lab.watch_text();
-            let is_heading = |line: &&str| line.starts_with("Job ");
-            let mut lines =
-                text.lines().skip_while(|line| !(is_heading(line) && line.contains(&id)));
+            let is_heading = |line: &str| line.starts_with("Job ") && line.contains(&id);
+            let mut lines = text.lines().skip_while(|line| !is_heading(line));
             let heading = lines.next()?;
-            let body: Vec<_> = lines.take_while(|line| !is_heading(line)).collect();
+            let body: Vec<_> = lines.take_while(|line| !next_entry.is_match(line)).collect();
             Some(format!("{heading}\n{}", body.join("\n")))
         });
         let Some(found) = found else { panic!("no job {id} in:\n{}", self.lab.watch_text()) };

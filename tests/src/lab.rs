@@ -173,6 +173,12 @@ impl<'a> Lab<'a> {
         read(self.folder.join(name))
     }
 
+    /// Waits for the pid that `workload mark NAME` writes.
+    #[track_caller]
+    pub fn marked(&self, name: &str) -> u32 {
+        wait_for(name, || self.read(name).trim().parse().ok())
+    }
+
     /// Waits until a job has made this file in the scenario's folder.
     #[track_caller]
     pub fn await_file(&self, name: &str) {

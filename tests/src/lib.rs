@@ -3,6 +3,7 @@
 //! The runner groups scenarios by [`Setup`], and gives each group a [`Lab`]: one process in
 //! private namespaces, with its own Slurm and tracer. A scenario fails by panicking.
 
+mod cgroup;
 mod fields;
 mod job;
 mod lab;
@@ -15,6 +16,7 @@ mod scenario;
 mod slurm;
 mod tracer;
 
+pub use cgroup::Cgroup;
 pub use fields::{Fields, MIB};
 #[doc(hidden)]
 pub use inventory;

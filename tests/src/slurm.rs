@@ -23,7 +23,7 @@ SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=100
 PrologFlags=Contain
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=2
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=2,bf_interval=1
 ReturnToService=2
 MessageTimeout=60
 KillWait=2

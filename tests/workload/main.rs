@@ -50,7 +50,10 @@ fn perform(words: &mut Words) -> Result<()> {
             },
             "lock" => held.push(Region::new(words.take()?)?.locked()?),
             "lock-file" => held.push(Region::of_file(&words.take::<String>()?)?.locked()?),
-            "huge" => held.extend(huge(words.take()?, words.take()?)?),
+            "spread" => held.extend(spread(words, MmapAdvise::MADV_NOHUGEPAGE)?),
+            "huge" => held.extend(spread(words, MmapAdvise::MADV_HUGEPAGE)?),
+            "hugetlb" => held.push(Region::from_pool(words.take()?)?.touched()),
+            "bind" => memory::bind_to_numa_node(words.take()?)?,
             "sparse" => held.push(Region::new(words.take()?)?.sparse()?),
             "advise-free" => held.iter().try_for_each(|it| it.advise(MmapAdvise::MADV_FREE))?,
             "punch" => held.iter().try_for_each(Region::punch)?,
@@ -85,10 +88,11 @@ fn perform(words: &mut Words) -> Result<()> {
     Ok(())
 }
 
-/// `threads` threads fault in `mib` each on transparent huge pages, all at once.
-fn huge(threads: usize, mib: usize) -> Result<Vec<Region>> {
+/// Several threads each fault in a region, all at once.
+fn spread(words: &mut Words, advice: MmapAdvise) -> Result<Vec<Region>> {
+    let (threads, mib) = (words.take()?, words.take()?);
     let regions = (0..threads).map(|_| Region::new(mib)).collect::<Result<Vec<_>>>()?;
-    regions.iter().try_for_each(|region| region.advise(MmapAdvise::MADV_HUGEPAGE))?;
+    regions.iter().try_for_each(|region| region.advise(advice))?;
     let start = &Barrier::new(threads);
     thread::scope(|scope| {
         for region in &regions {

@@ -3,12 +3,25 @@
 use std::{ffi::c_void, fs::File, ptr::NonNull};
 
 use anyhow::Result;
-use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
+use nix::{
+    errno::Errno,
+    libc,
+    sys::mman::{self, MapFlags, MmapAdvise, ProtFlags},
+};
 
 pub const MIB: usize = 1 << 20;
 /// No platform has smaller pages.
 const PAGE: usize = 4096;
 const HUGE_PAGE: usize = 2 * MIB;
+
+/// As `numactl --membind` does.
+pub fn bind_to_numa_node(node: u32) -> Result<()> {
+    let (nodes, bits): (libc::c_ulong, libc::c_ulong) = (1 << node, libc::c_ulong::BITS.into());
+    // SAFETY: the mask is as long as the call is told.
+    let result = unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, &nodes, bits) };
+    Errno::result(result)?;
+    Ok(())
+}
 
 pub struct Region {
     mapping: NonNull<c_void>,
@@ -33,6 +46,16 @@ impl Region {
         // The same on every kernel, whatever its default.
         region.advise(MmapAdvise::MADV_NOHUGEPAGE)?;
         Ok(region)
+    }
+
+    /// From the node's reserved pool of huge pages.
+    pub fn from_pool(mib: usize) -> Result<Self> {
+        let length = mib * MIB;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_HUGETLB;
+        // SAFETY: the kernel picks an address that nothing uses.
+        let mapping = unsafe { mman::mmap_anonymous(None, length.try_into()?, access, flags) }?;
+        Ok(Self { mapping, mapped: length, skipped: 0, length })
     }
 
     pub fn of_file(path: &str) -> Result<Self> {

@@ -1,0 +1,121 @@
+//! Which limit was full, what filled it, and advice that fits.
+
+use oomtrace_tests::{
+    Cgroup, Fields, Lab, MIB, Need, Setup, assert_lacks, assert_says, json, scenarios,
+};
+
+scenarios! {
+    tasks_that_grow_alike_share_the_blame,
+    a_pool_of_forked_workers_adds_up,
+    a_steps_limit_fills_while_the_job_has_room,
+    one_step_loses_a_process_to_the_growth_of_another,
+    a_private_tmpfs_is_named_as_the_job_sees_it: Setup::new()
+        .needs(Need::Slurm(21, 8))
+        .slurm_conf("JobContainerType=job_container/tmpfs")
+        .file("job_container.conf", "AutoBasePath=true\nBasePath=/run/containers\n"),
+    page_tables_fill_the_limit_as_kernel_memory,
+    data_that_the_disk_has_not_taken_is_told_from_clean_cache:
+        Setup::new().needs(Need::Guest).needs(Need::CgroupV2).alone(),
+}
+
+fn tasks_that_grow_alike_share_the_blame(lab: &Lab) {
+    let (job, _) = lab.srun(
+        "--mem=120M -n4",
+        "exec workload touch 26 mark $SLURM_PROCID await 0 await 1 await 2 await 3 touch 6 sleep 3",
+    );
+    let kill = job.kill();
+    kill.assert(json!({"oom.level": "job", "oom.cause": "many_processes"}));
+    for task in 0..4 {
+        kill.row("oom.tasks", json!({"step": "0", "task": task})).assert_near("used_bytes", 29, 1);
+    }
+    assert_says(&job.explanation(), "--mem=");
+    assert_says(&job.explanation(), "fewer processes");
+}
+
+fn a_pool_of_forked_workers_adds_up(lab: &Lab) {
+    let job = lab.sbatch("--mem-per-cpu=60M -c2", "workload touch 40 fork 8 touch 12 sleep 4");
+    let kill = job.kill();
+    kill.assert(json!({"oom.level": "job", "oom.cause": "many_processes"}));
+    // The 40 MiB that they share would pass the limit if each of them counted it.
+    kill.row("oom.commands", json!({"name": "workload"})).assert_between("used_bytes", 100, 120);
+    assert_says(&job.explanation(), "--mem-per-cpu=");
+}
+
+fn a_steps_limit_fills_while_the_job_has_room(lab: &Lab) {
+    let job = lab.sbatch("--mem=200M", "srun --mem=60M workload grow");
+    let kill = job.kill();
+    kill.assert(json!({
+        "slurm.step": "0", "slurm.task": 0, "oom.level": "step", "oom.cause": "one_process",
+        "oom.limit_bytes": 60 * MIB, "oom.job.limit_bytes": 200 * MIB,
+    }));
+    job.task_end("0", 0).assert(json!({"memory.limit_bytes": 60 * MIB}));
+    assert_says(&job.explanation(), "The step's limit of 60 MiB");
+    assert_says(&job.explanation(), "the job has room");
+}
+
+fn one_step_loses_a_process_to_the_growth_of_another(lab: &Lab) {
+    let job = lab.sbatch(
+        "--mem=170M -n2",
+        "srun -n1 --overlap --mem=0 workload touch 100 mark large sleep 100 &
+         workload await large
+         srun -n1 --overlap --mem=0 workload mark growing touch 80
+         wait",
+    );
+    let kill = job.kill();
+    kill.assert(json!({
+        "process.pid": lab.marked("large"), "slurm.step": "0",
+        "oom.level": "job", "oom.cause": "other_step",
+        "oom.trigger.pid": lab.marked("growing"), "oom.trigger.slurm.step": "1",
+    }));
+    kill.row("oom.steps", json!({"step": "0"})).assert_near("used_bytes", 100, 1);
+    assert_says(&job.explanation(), "Steps that run at once share the job's limit");
+}
+
+fn a_private_tmpfs_is_named_as_the_job_sees_it(lab: &Lab) {
+    let job = lab
+        .sbatch("--mem=100M", "dd if=/dev/zero of=/dev/shm/private bs=1M count=70; workload grow");
+    let kill = job.kill();
+    kill.assert(json!({"oom.level": "job", "oom.cause": "tmpfs", "oom.mounts.0.path": "/dev/shm"}));
+    kill.assert_near("oom.mounts.0.used_bytes", 70, 0);
+    assert_says(&job.explanation(), "Files in /dev/shm");
+}
+
+fn page_tables_fill_the_limit_as_kernel_memory(lab: &Lab) {
+    // The kernel frees page tables late, and without the other 12 MiB would kill slurmstepd too.
+    let (job, _) = lab.srun("--mem=60M", "exec workload touch 12 page-tables");
+    let kill = job.kill();
+    kill.assert(json!({"oom.level": "job", "oom.cause": "kernel"}));
+    kill.assert_between("oom.kernel_bytes", 35, 48);
+    assert_says(&job.explanation(), "Kernel memory held");
+    assert_lacks(&job.explanation(), "--mem=");
+}
+
+/// The kernel holds back a writer long before its data fills a limit, so the limit is lowered.
+fn data_that_the_disk_has_not_taken_is_told_from_clean_cache(lab: &Lab) {
+    let job = lab.submit(
+        lab.alice,
+        "--mem=600M",
+        "workload mark ready await slow
+         dd if=/dev/zero of=file bs=1M count=32
+         exec workload touch 4 mark written sleep 100",
+    );
+    let task = Cgroup::of(lab, lab.marked("ready"));
+    let (tasks, slurm) = (task.above("task_"), task.above("step_").above(""));
+    let disk = lab.sh(lab.root, "cat /sys/block/vda/dev").ok();
+    let throttle = |rate| slurm.write("io.max", format!("{} wbps={rate}", disk.trim()));
+    slurm.above("").above("").write("cgroup.subtree_control", "+io");
+    slurm.above("").write("cgroup.subtree_control", "+io");
+    throttle("65536");
+    lab.write("slow", "");
+    lab.marked("written");
+    tasks.write("memory.max", 24 * MIB);
+    throttle("max");
+
+    let kill = job.wait().kill();
+    kill.assert(json!({"oom.level": "step", "oom.cause": "dirty_cache"}));
+    let unwritten = kill.number("oom.dirty_bytes") + kill.number("oom.writeback_bytes");
+    assert!((24 * MIB..=34 * MIB).contains(&unwritten), "{kill}");
+    kill.assert_between("oom.cache_bytes", 0, 6);
+    assert_says(&job.explanation(), "fsync");
+    assert_lacks(&job.explanation(), "--mem=");
+}

@@ -1,0 +1,150 @@
+//! The peak is right for each way in which a program takes memory.
+
+use std::{fs, thread::sleep, time::Duration};
+
+use oomtrace_tests::{Cgroup, Fields, Lab, Need, Setup, Value, json, scenarios, wait_for};
+
+scenarios! {
+    many_threads_on_small_pages,
+    many_threads_on_huge_pages,
+    forked_workers_count_their_shared_pages_once,
+    locked_memory_counts,
+    a_cached_file_counts_once_it_is_locked,
+    memory_written_again_after_madv_free_counts,
+    huge_pages_partly_given_back_err_high,
+    a_range_that_khugepaged_fills_counts: Setup::new().needs(Need::Guest),
+    reserved_huge_pages_do_not_count: Setup::new().needs(Need::Guest),
+    tmpfs_files_count_beside_the_program,
+    a_steps_peak_is_the_highest_total_and_no_sum_of_peaks,
+    a_cgroup_below_a_task_counts_toward_it,
+    a_scripts_commands_are_itemised,
+    a_small_command_does_not_inherit_the_peak_of_its_large_parent,
+}
+
+const PEAK: &str = "memory.peak_bytes";
+
+fn task_that_runs(lab: &Lab, script: &str) -> Value {
+    let (job, srun) = lab.srun("--mem=300M", script);
+    srun.ok();
+    job.task_end("0", 0)
+}
+
+fn many_threads_on_small_pages(lab: &Lab) {
+    task_that_runs(lab, "workload spread 64 2 free").assert_near(PEAK, 128, 2);
+}
+
+fn many_threads_on_huge_pages(lab: &Lab) {
+    task_that_runs(lab, "workload huge 64 2 free").assert_near(PEAK, 128, 2);
+}
+
+fn forked_workers_count_their_shared_pages_once(lab: &Lab) {
+    task_that_runs(lab, "workload touch 60 fork 8 touch 5 sleep 4").assert_near(PEAK, 100, 2);
+}
+
+fn locked_memory_counts(lab: &Lab) {
+    let job = lab.submit(lab.root, "--mem=300M", "workload lock 100 free").wait();
+    job.task_end("batch", 0).assert_near(PEAK, 100, 1);
+}
+
+fn a_cached_file_counts_once_it_is_locked(lab: &Lab) {
+    let script = "head -c 100M /dev/zero >file; sync file; workload lock-file file sleep 2.5";
+    let job = lab.submit(lab.root, "--mem=300M", script).wait();
+    job.task_end("batch", 0).assert_near(PEAK, 100, 1);
+}
+
+fn memory_written_again_after_madv_free_counts(lab: &Lab) {
+    let task = task_that_runs(lab, "workload touch 60 advise-free rewrite touch 60 free");
+    task.assert_near(PEAK, 120, 1);
+}
+
+/// The halves that were given back stay charged until the kernel splits their pages.
+fn huge_pages_partly_given_back_err_high(lab: &Lab) {
+    task_that_runs(lab, "workload huge 1 40 punch touch 80 free").assert_between(PEAK, 93, 127);
+}
+
+fn a_range_that_khugepaged_fills_counts(lab: &Lab) {
+    fs::write("/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs", "50").unwrap();
+    let job = lab.submit(lab.alice, "--mem=300M", "workload sparse 60 mark pid await done");
+    let map = format!("/proc/{}/smaps_rollup", lab.marked("pid"));
+    wait_for("khugepaged", || {
+        let sizes = fs::read_to_string(&map).unwrap();
+        let kib = sizes.split_whitespace().skip_while(|word| *word != "AnonHugePages:").nth(1)?;
+        (kib.parse::<u64>().ok()? >= 60 << 10).then_some(())
+    });
+    sleep(Duration::from_millis(2500));
+    lab.write("done", "");
+    job.wait().task_end("batch", 0).assert_near(PEAK, 60, 1);
+}
+
+fn reserved_huge_pages_do_not_count(lab: &Lab) {
+    fs::write("/proc/sys/vm/nr_hugepages", "30").unwrap();
+    let task = task_that_runs(lab, "workload hugetlb 60 touch 20 free");
+    fs::write("/proc/sys/vm/nr_hugepages", "0").unwrap();
+    task.assert_near(PEAK, 20, 1);
+}
+
+fn tmpfs_files_count_beside_the_program(lab: &Lab) {
+    let script = "head -c 60M /dev/zero >/dev/shm/kept; workload touch 40; rm /dev/shm/kept";
+    task_that_runs(lab, script).assert_near(PEAK, 100, 1);
+}
+
+fn a_steps_peak_is_the_highest_total_and_no_sum_of_peaks(lab: &Lab) {
+    let (job, _) = lab.srun(
+        "--mem=300M -n3",
+        "case $SLURM_PROCID in
+         0) exec workload touch 20 mark steady await late ;;
+         1) exec workload await steady touch 60 free mark early await late ;;
+         2) exec workload await early touch 80 free mark late ;;
+         esac",
+    );
+    for (task, peak) in [(0, 20), (1, 60), (2, 80)] {
+        job.task_end("0", task).assert_near(PEAK, peak, 1);
+    }
+    job.step_end("0").assert_near(PEAK, 100, 2);
+    job.end().assert_near(PEAK, 100, 2);
+}
+
+fn a_cgroup_below_a_task_counts_toward_it(lab: &Lab) {
+    let script = "exec workload touch 20 mark pid await moved touch 50 free mark done await back";
+    let job = lab.submit(lab.alice, "--mem=300M", script);
+    let pid = lab.marked("pid");
+    let task = Cgroup::of(lab, pid);
+    let control = |change| {
+        if lab.node.has(Need::CgroupV2) {
+            task.write("cgroup.subtree_control", change);
+        }
+    };
+    let inner = task.child("container");
+    inner.adopt(pid);
+    control("+memory");
+    lab.write("moved", "");
+    lab.await_file("done");
+    control("-memory");
+    task.adopt(pid);
+    fs::remove_dir(inner.path()).unwrap();
+    lab.write("back", "");
+    job.wait().task_end("batch", 0).assert_near(PEAK, 70, 1);
+}
+
+fn a_scripts_commands_are_itemised(lab: &Lab) {
+    let job = lab.sbatch(
+        "--mem=300M",
+        "for name in prepare solve plot; do cp /run/lab/bin/workload $name; done
+         ./prepare touch 30; ./prepare touch 20; ./solve touch 90; ./plot touch 10 sleep 1",
+    );
+    let task = job.task_end("batch", 0);
+    for (name, count, peak) in [("solve", 1, 90), ("prepare", 2, 30), ("plot", 1, 10)] {
+        let command = task.row("commands", json!({"name": name, "count": count}));
+        command.assert_near("peak_bytes", peak, 0);
+    }
+    let seconds =
+        |name, kind| task.row("commands", json!({"name": name})).at(kind).as_f64().unwrap();
+    assert!(seconds("solve", "cpu_seconds") > 0.0, "{task}");
+    assert!(seconds("plot", "wall_seconds") >= seconds("plot", "cpu_seconds") + 0.9, "{task}");
+}
+
+fn a_small_command_does_not_inherit_the_peak_of_its_large_parent(lab: &Lab) {
+    let task = task_that_runs(lab, r#"perl -e '$n = 80 << 20; $a = "x" x $n; system "uname"'"#);
+    task.row("commands", json!({"name": "perl"})).assert_between("peak_bytes", 78, 170);
+    task.row("commands", json!({"name": "uname"})).assert_between("peak_bytes", 0, 4);
+}
