@@ -84,9 +84,9 @@ impl Remedy {
     pub fn of(kill: &Event) -> Option<Self> {
         let oom = kill.oom.as_ref()?;
         let full = Full::of(kill)?;
-        let held_most = oom.job.as_ref().zip(oom.limit_bytes).is_some_and(|(job, limit)| {
-            job.limit_bytes.is_none_or(|own| own >= limit) && job.used_bytes > limit / 2
-        });
+        let victims = kill.memory.as_ref().and_then(|memory| memory.used_bytes);
+        let held = oom.job.as_ref().map(|job| job.used_bytes).or(victims);
+        let held_most = oom.limit_bytes.is_some_and(|limit| held > Some(limit / 2));
         Some(match (full, oom.cause) {
             (Full::Numa, _) => Self::LoosenBinding,
             (Full::Node, _) if !story::in_a_job(kill) => Self::RelieveNode,

@@ -8,6 +8,7 @@ mod epilog;
 mod explain;
 mod report;
 mod run;
+mod sources;
 mod top;
 mod usage;
 mod watch;

@@ -114,8 +114,8 @@ fn remedy(kill: &Event) -> Option<String> {
             capital(job)
         ),
         Remedy::Retry => format!(
-            "A larger request would not help. Run {job} again, and tell the administrators that \
-             {} ran short.",
+            "No limit of {job}'s was reached, so a larger request would not help. Run it again, and \
+             tell the administrators that {} ran short.",
             Some(story::node_name(kill)).filter(|node| !node.is_empty()).unwrap_or("the node")
         ),
         Remedy::RelieveNode => "No limit stopped this before the node ran out. Put what holds the \

@@ -34,8 +34,8 @@ impl Live {
     /// None for an event that would only repeat a kill.
     pub fn render(&mut self, event: &Event) -> Option<String> {
         let sender = event.exit.as_ref().and_then(|exit| exit.sender.as_ref()).map(|s| s.kind);
-        let time = or_blank(phrase::time(event.timestamp, "%H:%M:%S ", &self.context));
-        let time = styled(FAINT, time);
+        let time = or_blank(phrase::time(event, "%H:%M:%S", &self.context));
+        let time = styled(FAINT, time) + " ";
         let mut page = Page::default();
         match event.action() {
             Action::ProcessExit if sender == Some(SenderKind::OomKiller) => return None,

@@ -69,7 +69,7 @@ pub fn slowdown(slowdown: &Slowdown) -> String {
     match slowdown.cause {
         SlowdownCause::MemoryHigh => {
             let high = or_blank(slowdown.high_bytes.map(|high| format!(" of {}", Size(high))));
-            format!("throttled for {time} above its soft limit (memory.high){high}")
+            format!("was throttled for {time} above its soft limit (memory.high){high}")
         }
         SlowdownCause::CacheThrashing => {
             format!("thrashed its file cache at the limit for {time}{reread}")

@@ -3,10 +3,12 @@
 //! Text fits 80 columns, ends in a newline and holds ANSI styles: print it through `anstream`.
 
 mod advice;
+mod answer;
 mod array;
 mod chart;
 pub mod doctor;
 mod explanation;
+mod listing;
 mod live;
 mod message;
 mod nodes;
@@ -17,12 +19,16 @@ mod report;
 mod rows;
 mod scene;
 mod table;
+#[cfg(test)]
+mod tests;
 pub mod top;
 pub mod usage;
 mod victim;
 
+pub use answer::{Question, answer, no_job_named, no_record};
 pub use explanation::explanation;
 use jiff::tz::TimeZone;
+pub use listing::{Tally, logged_kills, recent_kills};
 pub use live::Live;
 pub use message::message;
 pub use report::report;

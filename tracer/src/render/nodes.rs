@@ -93,6 +93,5 @@ fn table(page: &mut Page, attempt: &Attempt) {
             ],
         );
     }
-    table
-        .write(page, (!rest.is_empty()).then(|| format!("and {}", count(rest.len(), "more node"))));
+    table.write(page, phrase::more(rest.len(), "node"));
 }

@@ -5,7 +5,7 @@ use anstyle::Style;
 use super::{
     Context,
     page::{Page, STRONG, styled},
-    phrase::{self, count, one_or_count, or_blank, ranges},
+    phrase::{self, one_or_count, or_blank, ranges},
     rows::{self, Grouped, up_to},
     table::{
         Column::{Left, Name, Right},
@@ -53,7 +53,7 @@ pub fn write(page: &mut Page, first: &Event, others: &[&Event], context: &Contex
         table.row(
             Style::new(),
             [
-                or_blank(phrase::time(group[0].timestamp, "%H:%M:%S", context)),
+                or_blank(phrase::time(group[0], "%H:%M:%S", context)),
                 name(group[0]),
                 one_or_count(pids, "pid"),
                 varying(group, |kill| or_blank(phrase::job_id(kill)), "job"),
@@ -79,6 +79,5 @@ pub fn write(page: &mut Page, first: &Event, others: &[&Event], context: &Contex
     let order = if is_first { "That was the first; after it:" } else { "The others:" };
     page.end_block();
     page.say(format!("{} {order}", styled(STRONG, format!("{total} {how}."))));
-    table
-        .write(page, (!rest.is_empty()).then(|| format!("and {}", count(rest.len(), "more kill"))));
+    table.write(page, phrase::more(rest.len(), "kill"));
 }

@@ -42,6 +42,11 @@ impl Page {
         self.hang("", text.as_ref());
     }
 
+    /// A command to copy, which is never wrapped.
+    pub fn command(&mut self, command: &str) {
+        self.line(&format!("  {}", styled(STRONG, command)));
+    }
+
     /// An indented `label: text`, in line with other facts.
     pub fn fact(&mut self, label: &str, text: impl AsRef<str>) {
         let label = format!("  {:LABEL_WIDTH$} ", format!("{label}:"));

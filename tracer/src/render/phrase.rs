@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use nix::sys::signal::Signal;
 
 use super::Context;
@@ -13,15 +13,17 @@ use crate::{
     text::Text,
 };
 
-/// A kernel log with no dates leaves its kills at the start of 1970.
-const FIRST_REAL_SECOND: i64 = 946_684_800;
-
 pub fn count(count: impl TryInto<u64>, noun: &str) -> String {
     match count.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
         count if noun.ends_with('s') => format!("{count} {noun}es"),
         count => format!("{count} {noun}s"),
     }
+}
+
+/// The line below a table that has no room for some rows.
+pub fn more(rest: usize, noun: &str) -> Option<String> {
+    (rest > 0).then(|| format!("and {}", count(rest, &format!("more {noun}"))))
 }
 
 /// `3 processes were killed`
@@ -74,10 +76,12 @@ pub fn duration(duration: SignedDuration) -> String {
     seconds(duration.as_secs_f64())
 }
 
-/// The local time in a `strftime` format, if it is known.
-pub fn time(time: Timestamp, format: &str, context: &Context) -> Option<String> {
-    let known = time.as_second() >= FIRST_REAL_SECOND;
-    known.then(|| time.to_zoned_datetime(context.zone.clone()).strftime(format).to_string())
+/// The local time in a `strftime` format, or the stamp of a kernel log that gave no full date.
+pub fn time(event: &Event, format: &str, context: &Context) -> Option<String> {
+    let local =
+        || event.timestamp.to_zoned_datetime(context.zone.clone()).strftime(format).to_string();
+    let time = event.oomtrace.log_stamp.as_ref().map_or_else(local, Text::to_string);
+    Some(time).filter(|time| !time.is_empty())
 }
 
 /// `a, b and c`, with no more than `most` named.

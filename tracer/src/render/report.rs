@@ -7,7 +7,7 @@ use anstyle::Style;
 use super::{
     Context, advice, array, chart, message, nodes,
     page::{ALARM, Page, STRONG, styled},
-    phrase::{self, capital, count, join, of_limit, one_or_count, or_blank, ranges},
+    phrase::{self, capital, join, more, of_limit, one_or_count, or_blank, ranges},
     rows::{self, Grouped, close, up_to},
     table::{
         Column::{Left, Name, Right},
@@ -109,10 +109,6 @@ fn outcome(events: &[&Event]) -> (Style, String) {
 
 fn largest_first(event: &Event) -> impl Ord + use<> {
     Reverse((event.oom_kills > Some(0), story::peak(event)))
-}
-
-fn more(rest: usize, noun: &str) -> Option<String> {
-    (rest > 0).then(|| format!("and {}", count(rest, &format!("more {noun}"))))
 }
 
 fn by_step<'a>(

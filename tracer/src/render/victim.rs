@@ -25,7 +25,8 @@ pub fn headline(page: &mut Page, kill: &Event, context: &Context) {
         let ids = aside([Some(format!("pid {}", process.pid)), phrase::task(kill), rank]);
         styled(STRONG, phrase::name(&process.name)) + &ids
     });
-    let time = or_blank(phrase::time(kill.timestamp, " at %H:%M:%S on %-d %b %Y", context));
+    let time = phrase::time(kill, "%H:%M:%S on %-d %b %Y", context);
+    let time = or_blank(time.map(|time| format!(" at {time}")));
     page.say(format!("{place}{victim} was {}{time}, out of memory.", styled(ALARM, "killed")));
 
     let full = what_was_full(kill).map(|full| styled(STRONG, capital(&full) + "."));

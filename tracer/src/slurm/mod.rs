@@ -1,5 +1,6 @@
 pub mod config;
 pub mod id;
 pub mod message;
+pub mod nodes;
 pub mod path;
 pub mod titles;

@@ -3,6 +3,7 @@
 //! Slurm removes a job's cgroup whenever no step is left, so one attempt can end many times on a
 //! node. A requeued job keeps its id, so only the restart count tells its attempts apart.
 
+pub mod select;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -67,6 +68,16 @@ pub fn kills<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<&'a Event> 
         events.into_iter().filter(|event| event.action() == Action::OomKill).collect();
     kills.sort_by_key(|kill| kill.timestamp);
     kills
+}
+
+/// How many processes were killed, also those whose own events are lost.
+pub fn kill_count(events: &[&Event]) -> u64 {
+    let counted = |scope| {
+        let summaries = events.iter().filter(|event| Scope::of(event) == Some(scope));
+        summaries.filter_map(|event| event.oom_kills).fold(0, u64::saturating_add)
+    };
+    let seen = events.iter().filter(|event| event.action() == Action::OomKill).count() as u64;
+    [Scope::Job, Scope::Step, Scope::Task].map(counted).into_iter().fold(seen, u64::max)
 }
 
 /// Whether it is about a Slurm job or an `oomtrace run`.
@@ -181,11 +192,8 @@ impl<'a> Node<'a> {
             .or(self.events.iter().find_map(at_a_kill))
     }
 
-    /// It also counts the kills whose own events are lost.
     pub fn kill_count(&self) -> u64 {
-        let counted = |scope| self.summaries(scope).filter_map(|event| event.oom_kills).sum();
-        let seen = kills(self.events.iter().copied()).len() as u64;
-        [Scope::Job, Scope::Step, Scope::Task].map(counted).into_iter().fold(seen, u64::max)
+        kill_count(&self.events)
     }
 
     pub fn is_running(&self) -> bool {

@@ -1,7 +1,10 @@
 //! Decides whether a job lost a process, and never says "no" for a time that nobody watched.
 
 use super::{Attempt, Node, Scope, attempts, start};
-use crate::event::{Action, Event};
+use crate::{
+    event::{Action, Event},
+    text::Text,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -28,8 +31,8 @@ pub enum Doubt {
 
 impl Verdict {
     /// The verdict on the jobs that the events tell of, or on one step of theirs.
-    pub fn of(events: &[Event], step: Option<&str>) -> Self {
-        let is_asked = |event: &Event| step.is_none() || event.step().map(|s| &**s) == step;
+    pub fn of(events: &[Event], step: Option<&Text>) -> Self {
+        let is_asked = |event: &Event| step.is_none() || event.step() == step;
         let attempts = attempts(events);
         let asked = || attempts.iter().flat_map(Attempt::events).filter(|event| is_asked(event));
         if asked().next().is_none() {

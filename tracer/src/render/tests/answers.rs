@@ -1,0 +1,110 @@
+use insta::assert_snapshot;
+
+use super::{context, events::*, plain};
+use crate::{
+    event::{Action, Cause, Event, Lost},
+    render::{Question, Tally, answer, recent_kills},
+    slurm::message,
+    story::{Doubt, Verdict},
+};
+
+#[track_caller]
+fn answered(job: &str, said: &str, events: &[Event]) -> String {
+    let said = message::scan(said.as_bytes()).unwrap();
+    let ran_on = said.iter().find_map(|mention| mention.node.clone());
+    let question = Question { job: &job.parse().unwrap(), said: &said, ran_on };
+    format!("$ explain {job}\n{}\n", plain(&answer(&question, events, &context())))
+}
+
+fn doubt(events: &[Event]) -> Option<Doubt> {
+    match Verdict::of(events, None) {
+        Verdict::Open { doubt, .. } => Some(doubt),
+        verdict => {
+            assert_eq!(verdict, Verdict::Spared);
+            None
+        }
+    }
+}
+
+#[test]
+fn where_nothing_was_killed_the_answer_says_what_did_happen() {
+    let (task, job) = (|| end(Some("batch"), Some(0), 50, 300), || job_end(50, 300));
+    let child = event(Action::ProcessExit, 30, Some("batch"), Some(0));
+    let over = "slurmstepd: error: StepId=4711.0 exceeded memory limit (9 > 8), being killed";
+    let answers = [
+        answered(
+            "4711",
+            "",
+            &[exits(0, task()), job().with(|job| slurm(job).node_count = Some(2))],
+        ),
+        answered("4711", "", &[exits(1, task()), job()]),
+        answered("4711", "", &[signalled(9, "kill", child), job()]),
+        answered("4711", over, &[signalled(9, "slurmstepd", task()), job()]),
+        answered("4711.batch", "", &[spike(), end(Some("batch"), None, 2, 300), job()]),
+    ];
+    assert_snapshot!(answers.concat());
+}
+
+#[test]
+fn where_it_cannot_tell_the_answer_says_why_and_where_to_ask() {
+    let job = || job_end(50, 300);
+    let answers = [
+        answered("4711", "", &[]),
+        answered("4711", "srun: error: n[1-2]: task 0: Out Of Memory", &[]),
+        answered("4711", "srun: error: $(true): task 0: Out Of Memory", &[]),
+        answered("4711.7", "", &[end(Some("0"), None, 50, 300), job()]),
+        answered("4711", "", &[running(job())]),
+        answered("4711", "", &[job().with(|job| job.oomtrace.complete = Some(false))]),
+        answered("4711", "", &[end(Some("0"), None, 50, 300)]),
+        answered("4711", "", &[job().with(|job| job.oom_kills = Some(2))]),
+    ];
+    assert_snapshot!(answers.concat());
+}
+
+#[test]
+fn there_is_no_all_clear_for_a_time_that_nobody_watched() {
+    let job = || job_end(50, 300);
+    let later =
+        |event: Event| event.with(|e| (e.event.start, e.timestamp) = (Some(at(200)), at(300)));
+    let loss = |seconds| Event {
+        lost: Some(Lost { records: 0, kills: 1 }),
+        slurm: None,
+        ..event(Action::EventsLost, seconds, None, None)
+    };
+    assert_eq!(doubt(&[job(), later(job()), loss(400)]), None);
+    assert_eq!(doubt(&[job(), later(job()), loss(150)]), Some(Doubt::Gap));
+    let restarted = later(job()).with(|job| job.agent.ephemeral_id = "another".into());
+    assert_eq!(doubt(&[job(), restarted]), Some(Doubt::Gap));
+    assert_eq!(doubt(&[end(Some("1"), None, 50, 300), job()]), Some(Doubt::Gap));
+    assert_eq!(doubt(&[job(), later(end(Some("0"), None, 50, 300))]), Some(Doubt::NoEnd));
+    assert_eq!(doubt(&[job(), on("node2", running(job()))]), Some(Doubt::Running));
+    assert_eq!(doubt(&[running(job()), later(job())]), None);
+}
+
+fn kills_of_three_jobs() -> Vec<Event> {
+    let of = |id: u32, uid: u32, kill: Event| {
+        kill.with(|kill| {
+            (slurm(kill).job_id, kill.user) = (Some(id), Some(uid.into()));
+            kill.timestamp = at(i64::from(id - 4711) * 90_000);
+        })
+    };
+    let tmpfs = kill(4096, &[50]).with(|kill| oom(kill).cause = Some(Cause::Tmpfs));
+    vec![
+        of(4711, 1000, spike()),
+        of(4712, 1000, spike()),
+        of(4712, 1000, on("node2", spike())),
+        of(4713, 1001, tmpfs),
+    ]
+}
+
+#[test]
+fn recent_kills_are_listed_by_job() {
+    assert_snapshot!(plain(&recent_kills(&kills_of_three_jobs(), &context())));
+}
+
+#[test]
+fn a_clusters_kills_are_counted_by_user_command_and_cause() {
+    let mut tally = Tally::default();
+    kills_of_three_jobs().into_iter().for_each(|kill| tally.add(kill));
+    assert_snapshot!(plain(&tally.render(|uid| format!("u{uid}").into(), &context())));
+}

@@ -1,0 +1,33 @@
+//! Narrows the events that answer to an id down to those that were meant.
+
+use std::collections::HashSet;
+
+use super::{in_a_job, restarts};
+use crate::event::{Action, Event};
+
+/// Keeps each event once, and its first copy.
+pub fn once(events: &mut Vec<Event>) {
+    let mut seen = HashSet::new();
+    events.retain(|event| seen.insert((event.agent.ephemeral_id.clone(), event.event.sequence)));
+}
+
+/// Any job can claim to be part of an array, so only the owner of the id itself is believed.
+pub fn of_the_owner(events: &mut Vec<Event>, id: u32) {
+    let leaders = events.iter().filter(|event| event.job_id() == Some(id));
+    let owners: HashSet<u32> = leaders.filter_map(Event::uid).collect();
+    events.retain(|event| owners.is_empty() || event.uid().is_none_or(|uid| owners.contains(&uid)));
+}
+
+/// One element of an array has the array's id for its own. This drops the others.
+pub fn without_siblings(events: &mut Vec<Event>, id: u32) {
+    let in_array = |event: &Event| event.slurm.as_ref().is_some_and(|s| s.array_job_id.is_some());
+    events.retain(|event| event.job_id() == Some(id) || !in_array(event));
+}
+
+/// Drops the attempts before the one that had been requeued so often. It goes by time, because a
+/// very short step's events may not know their attempt.
+pub fn since_restart(events: &mut Vec<Event>, restart_count: u32) {
+    let ends = events.iter().filter(|event| event.action() == Action::JobEnd);
+    let requeued = ends.filter(|end| restarts(end) < restart_count).map(|end| end.timestamp).max();
+    events.retain(|event| !in_a_job(event) || Some(event.timestamp) > requeued);
+}
