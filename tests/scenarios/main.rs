@@ -12,7 +12,6 @@ mod peaks;
 mod pressure;
 mod run;
 mod slurm_says;
-mod slurm_says;
 mod usage;
 mod victims;
 

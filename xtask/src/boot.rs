@@ -63,6 +63,7 @@ fn pack(scratch: &Path, programs: &Programs, script: &str) -> Result<()> {
     for name in ["scenarios", "workload", "xtask"] {
         fs::copy(programs.folder.join(name), lab.join(name))?;
     }
+    programs.benchmark.iter().try_for_each(|it| fs::copy(it, lab.join("cost")).map(drop))?;
     fs::write(lab.join("command"), script)?;
     fs::write(lab.join("init.sh"), include_str!("../guest/init.sh"))?;
     fs::set_permissions(lab.join("init.sh"), PermissionsExt::from_mode(0o755))?;

@@ -30,6 +30,7 @@ pub struct Programs {
     pub oomtrace: PathBuf,
     /// Holds `scenarios`, `workload` and `xtask`.
     pub folder: PathBuf,
+    pub benchmark: Option<PathBuf>,
 }
 
 /// `oomtrace` for this machine.
@@ -63,6 +64,6 @@ impl Build {
         cargo.args((!self.debug).then_some("--release")).run()?;
         let folder = output.join(if self.debug { "debug" } else { "release" });
         let oomtrace = path::absolute(self.binary.clone().unwrap_or(folder.join("oomtrace")))?;
-        Ok(Programs { oomtrace, folder })
+        Ok(Programs { oomtrace, folder, benchmark: None })
     }
 }

@@ -1,5 +1,6 @@
 //! Sets a machine up, and builds, shows and tests oomtrace on it.
 
+mod bench;
 mod boot;
 mod build;
 mod demo;
@@ -27,6 +28,8 @@ enum Task {
     },
     /// Check formatting, lints, unit tests and scenarios
     Test(test::Options),
+    /// Measure the cost to jobs beside the alternatives, and the speed of each command
+    Bench(bench::Options),
     /// Run a shell command as root in a guest, with `oomtrace` and `workload` at hand
     Guest {
         #[arg(value_parser = guest::names())]
@@ -53,6 +56,7 @@ fn run(task: Task) -> Result<bool> {
         Task::Build => build::release().map(|binary| println!("Built {}", binary.display()))?,
         Task::Demo { binary } => demo::run(&binary.map_or_else(build::release, Ok)?)?,
         Task::Test(options) => return test::run(&options),
+        Task::Bench(options) => return bench::run(&options),
         Task::Guest { node, command, build } => {
             let guest = guest::named(&node).expect("clap has checked the name");
             let (programs, image) = (build.portable()?, guest.image()?);

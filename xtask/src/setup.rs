@@ -44,6 +44,10 @@ pub fn for_native_scenarios() -> Result<()> {
     ])
 }
 
+pub fn for_benchmarks() -> Result<()> {
+    programs(&[("bpftrace", "bpftrace"), ("jq", "jq")])
+}
+
 pub fn for_guests() -> Result<()> {
     programs(&[
         ("cpio", "cpio"),

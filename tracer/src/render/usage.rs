@@ -31,7 +31,7 @@ pub fn levels(snapshots: &[Event]) -> String {
 pub(super) fn label(event: &Event) -> String {
     let process = event.process.as_ref().map(|_| phrase::process(event));
     let level = process.or(phrase::task(event)).or(phrase::step(event)).or(phrase::job(event));
-    level.unwrap_or_else(|| if event.run.is_some() { "oomtrace run" } else { "job" }.into())
+    level.unwrap_or_else(|| phrase::the_job(event).into())
 }
 
 pub(super) fn used(event: &Event) -> u64 {

@@ -1,0 +1,57 @@
+//! Builds the benchmark as the caller, and runs it as root or in a guest.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::{
+    boot,
+    build::{Build, Programs},
+    guest, setup,
+    shell::{Run, as_root, cargo},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run in this guest, where counts hold and times do not. Its glibc must be no older than here.
+    #[arg(long, value_name = "NAME", value_parser = guest::names())]
+    node: Option<String>,
+    #[command(flatten)]
+    build: Build,
+    /// Rows to measure, and the benchmark's own options; `-- --help` lists them
+    #[arg(allow_hyphen_values = true)]
+    arguments: Vec<String>,
+}
+
+pub fn run(Options { node, build, arguments }: &Options) -> Result<bool> {
+    let programs = build.for_this_machine()?;
+    let benchmark = build_like(&programs)?;
+    let Some(guest) = node.as_deref().and_then(guest::named) else {
+        setup::for_benchmarks()?;
+        let mut command = as_root(benchmark);
+        return Ok(command
+            .arg("--binary")
+            .arg(programs.oomtrace)
+            .args(arguments)
+            .status()?
+            .success());
+    };
+    let script = format!("cost --binary /opt/lab/oomtrace {}", arguments.join(" "));
+    let programs = Programs { benchmark: Some(benchmark), ..programs };
+    boot::run(guest, &guest.image()?, &programs, &script, |line| println!("{line}"))
+}
+
+/// Cargo puts a hash in a benchmark's name, and tells it only in its messages.
+fn build_like(programs: &Programs) -> Result<PathBuf> {
+    setup::for_building()?;
+    let mut build = cargo("build --bench cost --message-format=json-render-diagnostics");
+    build.args(programs.folder.ends_with("release").then_some("--release"));
+    let mut benchmark = None;
+    build.each_line(|line| {
+        let message: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
+        if message["target"]["name"] == "cost" {
+            benchmark = message["executable"].as_str().map(PathBuf::from);
+        }
+    })?;
+    benchmark.context("the benchmark did not build")
+}
