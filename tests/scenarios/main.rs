@@ -3,6 +3,7 @@
 mod attribution;
 mod causes;
 mod doctor;
+mod explain;
 mod foreground;
 mod late_start;
 mod login;
@@ -10,6 +11,7 @@ mod not_oom;
 mod outside;
 mod peaks;
 mod pressure;
+mod report;
 mod run;
 mod slurm_says;
 mod usage;

@@ -95,6 +95,8 @@ impl Remedy {
             (_, Some(Cause::Tmpfs)) => Self::RemoveFiles,
             (_, Some(Cause::DirtyCache)) => Self::FlushWrites,
             (_, Some(Cause::Kernel)) => Self::ReleaseKernelMemory,
+            // A scrap of a kernel log that names no cgroup may well be about a job.
+            (Full::Foreign, _) if oom.cgroup.is_none() => return None,
             (Full::Inner | Full::Foreign, _) => Self::RaiseCgroup,
             (Full::Step | Full::Job, _) => Self::more(kill, oom, full)?,
         })

@@ -150,14 +150,19 @@ fn alternative(kill: &Event) -> Option<String> {
     Some(format!("Or find why task {} held so much more than the others.", row.rank.or(row.task)?))
 }
 
-/// The request for next time. `who` is what the attempts are to their owner.
-pub fn after_a_run(page: &mut Page, attempts: &[&Attempt], who: &str, context: &Context) {
+/// The request for next time. Each of `jobs` is the attempts of one job.
+pub fn after_a_run(page: &mut Page, jobs: &[&[Attempt]], who: &str, context: &Context) {
     page.end_block();
+    let attempts = &*jobs.iter().flat_map(|attempts| still_telling(attempts)).collect::<Vec<_>>();
     let kills = story::kills(attempts.iter().flat_map(|attempt| attempt.events()));
     let limit = |kill: &Event| kill.oom.as_ref().and_then(|oom| oom.limit_bytes);
     let is_own = |kill: &Event| !advice::Full::of(kill).is_some_and(advice::Full::is_shared);
     if let Some(kill) = kills.iter().rev().max_by_key(|kill| (is_own(kill), limit(kill))) {
-        return after_kills(page, kill, &kills, context);
+        // `oomtrace run` has just explained the kill, advice and all.
+        if kill.run.is_none() {
+            after_kills(page, kill, &kills, context);
+        }
+        return;
     }
     let Some(sizing) = Sizing::of(attempts) else { return };
     let nodes = || attempts.iter().flat_map(|attempt| &attempt.nodes);
@@ -174,6 +179,12 @@ pub fn after_a_run(page: &mut Page, attempts: &[&Attempt], who: &str, context: &
         page.say(request(&sizing, who, running, attempts[0].best_named()));
     }
     site(page, context);
+}
+
+/// An attempt under a smaller limit than the last one's has been overtaken.
+fn still_telling<'a>(attempts: &'a [Attempt<'a>]) -> impl Iterator<Item = &'a Attempt<'a>> {
+    let limit = |attempt: &Attempt| attempt.fullest().limit();
+    attempts.iter().filter(move |attempt| limit(attempt) >= attempts.last().and_then(limit))
 }
 
 fn request(sizing: &Sizing, who: &str, running: bool, event: &Event) -> String {
@@ -193,7 +204,11 @@ fn request(sizing: &Sizing, who: &str, running: bool, event: &Event) -> String {
     let offer = match sizing.room {
         Room::Enough(ask) if sizing.fit != Fit::Slowed => format!(
             "{} {}: the peak plus {margin}, rounded up.",
-            if running { "If it grows no further, ask for" } else { "Ask for" },
+            match sizing.fit {
+                _ if running => "If it grows no further, ask for",
+                Fit::Good => "The least to ask for is",
+                _ => "Ask for",
+            },
             styled(REMEDY, ask)
         ),
         room => capital(&attempt(room, event)),

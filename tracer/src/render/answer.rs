@@ -15,7 +15,7 @@ use crate::{
         id::JobRef,
         message::{Kind, Mention},
     },
-    story::{self, Attempt, Doubt, Verdict},
+    story::{self, Attempt, Doubt, Node, Verdict},
     text::Text,
 };
 
@@ -40,8 +40,7 @@ pub fn answer(question: &Question, events: &[Event], context: &Context) -> Strin
     );
     let in_step = |event: &&Event| job.step().is_none_or(|step| event.step() == Some(step));
     let asked: Vec<_> = attempts.iter().flat_map(Attempt::events).filter(in_step).collect();
-    let names: BTreeSet<_> = asked.iter().map(|e| story::node_name(e)).collect();
-    let on = phrase::list(names, 6);
+    let on = phrase::nodes(asked.iter().map(|event| story::node_name(event)));
 
     let mut page = Page::default();
     let verdict = Verdict::of(events, job.step());
@@ -84,7 +83,8 @@ pub fn answer(question: &Question, events: &[Event], context: &Context) -> Strin
         page.command(&format!("oomtrace explain {}", job.without_step()));
     }
     if let Some(attempt) = attempts.iter().max_by_key(|attempt| attempt.fullest().peak()) {
-        if let Some(peaked) = report::peaked(attempt).filter(|_| job.step().is_none()) {
+        let is_whole = job.step().is_none() && attempt.nodes.iter().all(Node::is_complete);
+        if let Some(peaked) = report::peaked(attempt).filter(|_| is_whole) {
             let who = if attempts.len() > 1 { phrase::job(attempt.best_named()) } else { None };
             page.say(format!("{} {peaked}.", capital(who.as_deref().unwrap_or("it"))));
         }
@@ -103,7 +103,7 @@ fn killed(page: &mut Page, subject: &str, asked: &[&Event], events: &[Event], co
     if lost > 0 {
         page.end_block();
         page.say(format!(
-            "In {subject} {} for memory, and the details of {} are not on record.",
+            "In {subject}, {} for memory, and the details of {} are not on record.",
             phrase::were_killed(lost + kills.len() as u64),
             count(lost, "kill")
         ));
@@ -240,8 +240,8 @@ fn what_did_happen(page: &mut Page, asked: &[&Event]) {
         );
     } else if by_itself {
         page.say(
-            "If a program reported a lack of memory, it was refused an allocation, as by ulimit -v \
-             or a full GPU. That is not a kill, and more --mem does not cure it.",
+            "If a program reported a lack of memory, look for a refused allocation, as under \
+             ulimit -v or on a full GPU. That is not a kill.",
         );
     }
     if let Some(slowdown) = asked.iter().filter_map(|event| event.slowdown).next_back() {

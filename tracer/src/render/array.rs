@@ -34,12 +34,11 @@ pub fn write(page: &mut Page, jobs: &[&[Attempt]], context: &Context) {
 
     let id = attempts.iter().find_map(|attempt| attempt.detail(|slurm| slurm.array_job_id));
     let id = or_blank(id);
-    let nodes: std::collections::BTreeSet<_> =
-        attempts.iter().flat_map(|attempt| &attempt.nodes).map(|node| node.name).collect();
+    let nodes = attempts.iter().flat_map(|attempt| &attempt.nodes).map(|node| node.name);
     page.say(format!(
         "Array {id}: {} heard from, on {}.",
         count(jobs.len(), "element"),
-        phrase::list(nodes, 4)
+        phrase::nodes(nodes)
     ));
     if let [least, .., most] = &elements[..] {
         page.say(format!(
@@ -68,7 +67,7 @@ pub fn write(page: &mut Page, jobs: &[&[Attempt]], context: &Context) {
             page.fact(label, ranges(indices, "element", 60));
         }
     }
-    advice::after_a_run(page, &attempts, "the largest element", context);
+    advice::after_a_run(page, jobs, "the largest element", context);
 }
 
 fn element(attempts: &[Attempt]) -> Option<Element> {
@@ -108,7 +107,7 @@ fn histogram(page: &mut Page, elements: &[Element]) {
                 Size((at * width).saturating_add(width)).to_string(),
                 chart::bar(count as u64, tallest as u64, BAR_CELLS),
                 count.to_string(),
-                if indices.ends_with("elements") { "…".into() } else { indices },
+                if indices.ends_with("elements") { String::new() } else { indices },
                 or_blank((killed > 0).then(|| format!("{killed} killed"))),
             ],
         );

@@ -1,6 +1,6 @@
 //! Explains the first kill in full, and groups those that followed.
 
-use super::{Context, advice, nodes, others, page::Page, scene, victim};
+use super::{Context, advice, nodes, others, page::Page, rows::close, scene, victim};
 use crate::{event::Event, size::Size, story};
 
 /// Explains the kills among the events, or is empty if there are none. The job's other events add
@@ -32,12 +32,15 @@ pub fn write(page: &mut Page, kills: &[&Event], events: &[Event], context: &Cont
 /// Why `seff` disagrees.
 fn slurms_figure(page: &mut Page, kill: &Event) {
     let Some(oom) = kill.oom.as_ref().filter(|_| kill.slurm.is_some()) else { return };
-    let with_cache = oom.job.as_ref().and_then(|job| job.peak_with_cache_bytes);
-    let with_cache = with_cache.map(|bytes| format!(" (the job reached {} with it)", Size(bytes)));
+    let with_cache = oom.job.as_ref().and_then(|job| {
+        let (peak, with_cache) = (job.peak_bytes?, job.peak_with_cache_bytes?);
+        let differs = with_cache > peak && !close(peak, with_cache);
+        differs.then(|| format!(" With cache the job reached {}.", Size(with_cache)))
+    });
     page.end_block();
     page.say(format!(
-        "seff can differ: MaxRSS is of one task, and by Slurm's version it either misses spikes \
-         between samples or counts cache{}.",
+        "seff may show another figure: its MaxRSS is that of one task and, depending on Slurm's \
+         version, misses spikes or counts cache.{}",
         with_cache.unwrap_or_default()
     ));
 }

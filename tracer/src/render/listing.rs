@@ -96,7 +96,7 @@ pub fn logged_kills(events: &[Event], context: &Context) -> String {
     let mut explained = &jobs[..];
     if jobs.is_empty() {
         page.say(
-            "Cannot tell: the text has no such report of a killed process. It may be of another \
+            "Cannot tell: the text has no report of a killed process. It may be of another \
              node or time, or cut short. Look for \"Killed process\" in dmesg or journalctl -k.",
         );
     } else if jobs.len() > MOST_EXPLAINED {
@@ -148,8 +148,11 @@ impl Tally {
             return page.finish();
         }
         let kills = phrase::were_killed(self.rows.values().map(|row| row.kills).sum());
-        let nodes =
-            format!("{}: {}", count(self.nodes.len(), "node"), phrase::list(&self.nodes, 6));
+        let nodes = format!(
+            "{}: {}",
+            count(self.nodes.len(), "node"),
+            phrase::nodes(self.nodes.iter().map(String::as_str))
+        );
         page.say(format!("{} for memory on {nodes}.", styled(STRONG, kills)));
 
         let mut rows: Vec<_> = self.rows.iter().collect();

@@ -38,7 +38,7 @@ pub fn write(page: &mut Page, attempt: &Attempt) {
 }
 
 pub fn names(attempt: &Attempt) -> String {
-    phrase::list(attempt.nodes.iter().map(|node| node.name), 6)
+    phrase::nodes(attempt.nodes.iter().map(|node| node.name))
 }
 
 pub fn unheard(page: &mut Page, attempt: &Attempt) {
@@ -85,7 +85,7 @@ fn table(page: &mut Page, attempt: &Attempt) {
         table.row(
             if kills > 0 { ALARM } else { Style::new() },
             [
-                phrase::list(group.iter().map(|(node, ..)| node.name), 2),
+                phrase::nodes(group.iter().map(|(node, ..)| node.name)),
                 up_to(group.iter().filter_map(|(.., peak)| *peak)),
                 or_blank(peak.map(|peak| chart::share(peak, node.limit()))),
                 phrase::size(node.limit()),

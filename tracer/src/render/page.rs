@@ -73,16 +73,19 @@ impl Page {
 /// Stands for a space at which no line may break.
 const BOUND: &str = "\u{a0}";
 
-/// Keeps `300 MiB` and `pid 7` on one line.
+/// Keeps `300 MiB`, `pid 7` and `try --mem=4G` each on one line.
 fn bind_units(text: &str) -> String {
     let mut bound = String::new();
     let mut before = "";
     for (index, word) in text.split(' ').enumerate() {
         let unit = word.trim_end_matches(|c: char| !c.is_ascii_alphabetic());
         let is_unit = matches!(unit, "KiB" | "MiB" | "GiB" | "TiB" | "s" | "min" | "h" | "d");
-        let is_id = matches!(before.trim_start_matches('('), "pid" | "task" | "step" | "rank");
+        let is_id =
+            matches!(before.trim_start_matches('('), "pid" | "uid" | "task" | "step" | "rank");
+        let is_offer = matches!(before, "Try" | "try" | "for") && word.contains("--mem");
         if index > 0 {
-            let binds = is_unit || (is_id && word.starts_with(|c: char| c.is_ascii_digit()));
+            let binds =
+                is_unit || is_offer || (is_id && word.starts_with(|c: char| c.is_ascii_digit()));
             bound.push_str(if binds { BOUND } else { " " });
         }
         bound.push_str(word);

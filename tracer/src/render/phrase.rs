@@ -1,6 +1,9 @@
 //! The small pieces that sentences are made of.
 
-use std::fmt::Display;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
 use jiff::SignedDuration;
 use nix::sys::signal::Signal;
@@ -12,6 +15,8 @@ use crate::{
     story,
     text::Text,
 };
+
+const NODE_LIST_BYTES: usize = 70;
 
 pub fn count(count: impl TryInto<u64>, noun: &str) -> String {
     match count.try_into().unwrap_or(u64::MAX) {
@@ -33,7 +38,7 @@ pub fn were_killed(kills: u64) -> String {
 
 pub fn percent(part: u64, whole: u64) -> String {
     match part as f64 / whole.max(1) as f64 * 100.0 {
-        share if share > 0.0 && share < 0.5 => "<1%".into(),
+        share if share > 0.0 && share < 1.0 => "<1%".into(),
         share => format!("{share:.0}%"),
     }
 }
@@ -97,22 +102,50 @@ pub fn list(items: impl IntoIterator<Item = impl Display>, most: usize) -> Strin
     }
 }
 
+/// Nodes by name, or where they are many as Slurm lists them: `node[01-16],gpu3`.
+pub fn nodes<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let names: BTreeSet<_> = names.into_iter().collect();
+    if names.len() <= 3 {
+        return list(names, 3);
+    }
+    let mut families: BTreeMap<_, Vec<u32>> = BTreeMap::new();
+    for name in &names {
+        let (stem, digits) =
+            name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        match digits.parse() {
+            Ok(number) => families.entry((stem, digits.len())).or_default().push(number),
+            Err(_) => _ = families.entry((name, 0)).or_default(),
+        }
+    }
+    let family = |((stem, digits), numbers): ((&str, usize), Vec<u32>)| match numbers.len() {
+        0 | 1 => format!("{stem}{}", runs(&numbers, digits)),
+        _ => format!("{stem}[{}]", runs(&numbers, digits)),
+    };
+    let text = families.into_iter().map(family).collect::<Vec<_>>().join(",");
+    if text.len() <= NODE_LIST_BYTES { text } else { list(names, 4) }
+}
+
+/// Ascending numbers as `0-3,7`.
+fn runs(numbers: &[u32], digits: usize) -> String {
+    let run = |run: &[u32]| match run {
+        [first, .., last] => format!("{first:0digits$}-{last:0digits$}"),
+        _ => format!("{:0digits$}", run[0]),
+    };
+    numbers.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(",")
+}
+
 /// `0-3,7`, or where that is wider than `width`, how many of `noun` they are.
 pub fn ranges(numbers: impl IntoIterator<Item = u32>, noun: &str, width: usize) -> String {
     let mut numbers: Vec<_> = numbers.into_iter().collect();
     numbers.sort_unstable();
     numbers.dedup();
-    let range = |run: &[u32]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    let text = numbers.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",");
+    let text = runs(&numbers, 0);
     if text.len() <= width { text } else { count(numbers.len(), noun) }
 }
 
 /// The one value that they share, or how many of `noun` they are.
 pub fn one_or_count(values: impl IntoIterator<Item = impl Display + Ord>, noun: &str) -> String {
-    let values: std::collections::BTreeSet<_> = values.into_iter().collect();
+    let values: BTreeSet<_> = values.into_iter().collect();
     if values.len() > 1 { count(values.len(), noun) } else { or_blank(values.first()) }
 }
 

@@ -59,7 +59,7 @@ fn job(page: &mut Page, attempts: &[Attempt], context: &Context) {
         page.fact(&format!("Attempt {number}"), text);
     }
     let who = phrase::the_job(last.best_named());
-    advice::after_a_run(page, &attempts.iter().collect::<Vec<_>>(), who, context);
+    advice::after_a_run(page, &[attempts], who, context);
 }
 
 /// `peaked at 11 GiB of its 110 GiB (10%)`

@@ -17,6 +17,7 @@ use crate::{
     advice::{Full, Growth},
     event::{Cause, Event, Omitted, Oom, ProcessRow, TaskRow},
     size::{MIB, Size},
+    story,
 };
 
 const MOST_ROWS: usize = 6;
@@ -25,7 +26,7 @@ pub fn write(page: &mut Page, kill: &Event) {
     let Some(oom) = &kill.oom else { return };
     let shared = Full::of(kill).is_some_and(Full::is_shared);
     let job_limit = oom.job.as_ref().and_then(|job| job.limit_bytes);
-    let limit = if shared { job_limit } else { oom.limit_bytes };
+    let limit = if shared && story::in_a_job(kill) { job_limit } else { oom.limit_bytes };
 
     holders(page, oom);
     let by_process = has_crowded_task(oom) || (oom.tasks.is_empty() && oom.processes.len() > 1);

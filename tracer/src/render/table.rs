@@ -2,6 +2,7 @@
 
 use anstyle::Style;
 use textwrap::core::display_width;
+use unicode_width::UnicodeWidthChar;
 
 use super::page::{FAINT, Page, WIDTH, styled};
 
@@ -74,9 +75,13 @@ impl<const N: usize> Table<N> {
 fn pad(cell: &str, width: usize, column: Column) -> String {
     let mut cell = cell.to_owned();
     if display_width(&cell) > width {
-        while display_width(&cell) >= width {
-            cell.pop();
-        }
+        let mut room = width - 1;
+        let overflows = |c: char| {
+            let left = room.checked_sub(c.width().unwrap_or(0));
+            room = left.unwrap_or(0);
+            left.is_none()
+        };
+        cell.truncate(cell.find(overflows).unwrap_or(cell.len()));
         cell.push('…');
     }
     let fill = " ".repeat(width - display_width(&cell));

@@ -25,7 +25,7 @@ pub fn headline(page: &mut Page, kill: &Event, context: &Context) {
         let ids = aside([Some(format!("pid {}", process.pid)), phrase::task(kill), rank]);
         styled(STRONG, phrase::name(&process.name)) + &ids
     });
-    let time = phrase::time(kill, "%H:%M:%S on %-d %b %Y", context);
+    let time = phrase::time(kill, "%T on %F", context);
     let time = or_blank(time.map(|time| format!(" at {time}")));
     page.say(format!("{place}{victim} was {}{time}, out of memory.", styled(ALARM, "killed")));
 
@@ -45,7 +45,7 @@ pub fn what_was_full(kill: &Event) -> Option<String> {
         Full::Job => format!("{}'s limit{of} was full", the_job(kill)),
         Full::Inner => format!("a limit{of} that {} set within itself was full", the_job(kill)),
         Full::Above | Full::Foreign if cgroup.is_empty() => {
-            format!("a cgroup's limit{of} was full")
+            format!("the limit{of} of an unnamed cgroup was full")
         }
         Full::Above | Full::Foreign => format!("the limit{of} on cgroup{cgroup} was full"),
         Full::Node => format!("the node's whole memory{of} was full"),
@@ -137,7 +137,10 @@ pub fn facts(page: &mut Page, kill: &Event) {
         if program.is_some() || parent.is_some() {
             page.fact("Program", join([program, parent], ", "));
         }
-        if let Some(cgroup) = process.cgroup.as_ref().filter(|_| !story::in_a_job(kill)) {
+        let is_the_full_one = kill.oom.as_ref().is_some_and(|oom| oom.cgroup == process.cgroup);
+        if let Some(cgroup) =
+            process.cgroup.as_ref().filter(|_| !story::in_a_job(kill) && !is_the_full_one)
+        {
             page.fact("Cgroup", &**cgroup);
         }
     }

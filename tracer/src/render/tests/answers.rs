@@ -3,7 +3,7 @@ use insta::assert_snapshot;
 use super::{context, events::*, plain};
 use crate::{
     event::{Action, Cause, Event, Lost},
-    render::{Question, Tally, answer, recent_kills},
+    render::{Question, Tally, answer, phrase, recent_kills},
     slurm::message,
     story::{Doubt, Verdict},
 };
@@ -95,6 +95,12 @@ fn kills_of_three_jobs() -> Vec<Event> {
         of(4712, 1000, on("node2", spike())),
         of(4713, 1001, tmpfs),
     ]
+}
+
+#[test]
+fn many_nodes_are_named_as_slurm_lists_them() {
+    let names = ["n08", "n09", "n10", "n12", "gpu3", "login"];
+    assert_eq!(phrase::nodes(names), "gpu3,login,n[08-10,12]");
 }
 
 #[test]

@@ -173,7 +173,12 @@ fn advice_fits_what_was_full_and_what_filled_it() {
         ),
         ("a NUMA node", squeezed_out().with(|kill| oom(kill).level = Some(Level::Numa))),
         ("a container in the job", cgroup()),
-        ("a service", cgroup().with(|kill| kill.slurm = None)),
+        (
+            "a service",
+            cgroup().with(|kill| {
+                (kill.slurm, oom(kill).cgroup) = (None, Some("/system.slice/a.service".into()))
+            }),
+        ),
         ("a run", cgroup().with(|kill| (kill.slurm, kill.run) = (None, Some(Default::default())))),
     ];
     let lines = cases.map(|(case, kill)| format!("{case}:\n  {}\n", advice(&explained(&[kill]))));
