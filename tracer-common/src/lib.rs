@@ -1,1 +1,117 @@
+//! What the probes and their loader share. Sizes are bytes, and times are nanoseconds since boot.
+
 #![no_std]
+
+pub mod layout;
+pub mod record;
+
+use bytemuck::{Pod, Zeroable};
+
+/// The sampler reads a cgroup's counters each time a CPU has allocated this much.
+pub const STRIDE: u64 = 1 << 20;
+/// The most cgroups that all jobs together may have.
+pub const MAX_GROUPS: u32 = 16_384;
+pub const MAX_NUMA_NODES: usize = 64;
+
+/// Names a memory cgroup for as long as the kernel runs: its serial number. None is 0.
+pub type Key = u64;
+
+/// The name of a thread or process, padded with NULs.
+pub type Name = [u8; 16];
+
+/// What the loader tells the probes, apart from the [`layout::Layout`].
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Config {
+    /// If not empty, the cgroup of this name is the only job.
+    pub only_job: [u8; 32],
+    /// Exits are reported from this peak on.
+    pub large: u64,
+    pub near_limit_percent: u64,
+    pub page_shift: u32,
+    pub numa_node_count: u32,
+    pub numa_nodes: [u32; MAX_NUMA_NODES],
+}
+
+/// The first argument of the program that user space runs by hand. The second is a [`Key`].
+pub mod request {
+    /// Enter and announce the jobs that are running.
+    pub const ADOPT: u64 = 1;
+    /// Recount a job, and report its cgroups that have a limit or were busy.
+    pub const TICK: u64 = 2;
+    /// Recount a job, and report all its cgroups.
+    pub const READ_JOB: u64 = 3;
+    /// Report the processes of every job.
+    pub const READ_PROCESSES: u64 = 4;
+    /// The third argument is how much of a cgroup's cache is really `MADV_FREE` memory.
+    pub const SET_LAZY: u64 = 5;
+}
+
+/// What the probes could not keep or deliver.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Losses {
+    pub records: u64,
+    pub kills: u64,
+    /// Cgroups past [`MAX_GROUPS`].
+    pub groups: u64,
+}
+
+/// The processes of one name in one cgroup. The empty name stands for those past the limit.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct CommandKey {
+    pub group: Key,
+    pub name: Name,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct CommandTotals {
+    pub count: u64,
+    pub peak: u64,
+    pub cpu_ns: u64,
+    pub wall_ns: u64,
+}
+
+/// A tracked cgroup. Only the probes use its fields.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Group {
+    /// The address of its `mem_cgroup`.
+    pub memcg: u64,
+    pub parent: Key,
+    pub job: Key,
+    /// Used in this cgroup alone, as of `read_at`.
+    pub own: i64,
+    pub read_at: u64,
+    /// The sum of `own` over its subtree. It runs high when a cgroup frees memory unseen.
+    pub total: i64,
+    pub peak: i64,
+    /// The highest total that a recount has found.
+    pub counted: i64,
+    /// How many CPUs are after a recount, and the running sum of the one that got it.
+    pub counters: i64,
+    pub tally: i64,
+    /// The size of its file lists, and how much of that is `MADV_FREE` memory.
+    pub cache: i64,
+    pub lazy: i64,
+    /// What is charged and on no list while no huge page is being cleared.
+    pub off_lists: i64,
+    pub huge_at: u64,
+    /// The total that user space last heard of.
+    pub charted: i64,
+    pub charted_at: u64,
+    /// The user whose program last began here, plus one.
+    pub started_by: u32,
+    pub command_names: u32,
+    pub has_children: u8,
+    /// Some cgroup below it has no entry and may hold memory, as one that left files in tmpfs.
+    pub has_strays: u8,
+    pub saw_strays: u8,
+    pub warned: u8,
+    /// It was sampled, or its cache grew, since the last tick.
+    pub busy: u8,
+    pub is_announced: u8,
+    pub padding: [u8; 2],
+}

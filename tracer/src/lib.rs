@@ -2,6 +2,7 @@
 
 pub mod advice;
 pub mod cgroup;
+pub mod clock;
 pub mod commands;
 pub mod daemon;
 pub mod diagnosis;

@@ -1,8 +1,26 @@
 //! Runs the probes and folds their records into events.
 
-use anyhow::{Result, bail};
+use std::{mem, time::Duration};
 
-use crate::{event::Event, size::Size};
+use anyhow::Result;
+use nix::{time::ClockId, unistd::Pid};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tracer_common::{CommandKey, CommandTotals, Key, Losses, MAX_GROUPS, request};
+
+use crate::{
+    cgroup::{Hierarchy, Stat},
+    clock::{self, since_boot},
+    doctor,
+    event::{Action, Event, Host, Lost, Stamper},
+    ledger::{Ledger, Lookup, Node},
+    probe::{self, Probes, Settings},
+    size::Size,
+    slurm::titles,
+};
+
+const TICK: Duration = Duration::from_secs(1);
+/// About how many cgroups one tick reads. With more, jobs take turns.
+const CGROUPS_A_TICK: usize = 256;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -16,6 +34,9 @@ pub struct Options {
     #[arg(long, value_name = "PERCENT", default_value_t = 90, env = "OOMTRACE_NEAR_LIMIT")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=100))]
     pub near_limit: u8,
+    /// Where to sample from, for comparing the two
+    #[arg(long, hide = true, value_enum, default_value_t = ChargeHook::Best, env = "OOMTRACE_CHARGE_HOOK")]
+    pub charge_hook: ChargeHook,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -23,6 +44,12 @@ pub enum Exits {
     /// Deaths by signal, and large processes
     Notable,
     All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ChargeHook {
+    Best,
+    Tracepoint,
 }
 
 /// What counts as a job.
@@ -35,38 +62,251 @@ pub enum Scope {
     Run(String),
 }
 
-pub struct Tracer {}
+pub struct Tracer {
+    kernel: Kernel,
+    ledger: Ledger,
+    host: Host,
+    stamper: Stamper,
+    timer: Interval,
+    ticks: usize,
+    /// The losses reported so far, and when they were last looked at.
+    losses: (Losses, u64),
+    /// A loss has left the ledger out of step with the probes.
+    is_astray: bool,
+    events: Vec<Event>,
+}
 
 impl Tracer {
     /// Attaches the probes and picks up running jobs. The first event is `tracer_start`.
     /// Call it within a tokio runtime.
-    pub fn start(_: &Options, _: Scope) -> Result<Self> {
-        bail!("the tracer is not built yet")
+    pub fn start(options: &Options, scope: Scope) -> Result<Self> {
+        probe::check_privileges()?;
+        let (hierarchy, host) = (Hierarchy::find()?, Host::local());
+        let settings = Settings {
+            only_job: if let Scope::Run(name) = &scope { name } else { "" },
+            large_bytes: if options.exits == Exits::All { 0 } else { options.large.0 },
+            near_limit_percent: options.near_limit,
+            may_use_fentry: options.charge_hook == ChargeHook::Best,
+        };
+        let mut ledger = Ledger::new(Node {
+            name: host.name.split('.').next().unwrap_or_default().into(),
+            memory_bytes: host.memory_bytes,
+            numa_nodes: probe::nodes_with_memory(),
+            version: hierarchy.version(),
+            is_run: matches!(scope, Scope::Run(_)),
+            large_bytes: settings.large_bytes,
+        });
+        let probes = Probes::attach(&settings)?;
+        let now = since_boot();
+        ledger.clock.sync();
+        let mut start = Event::new(Action::TracerStart, ledger.clock.wall(now));
+        if matches!(scope, Scope::Slurm) {
+            start.notes = doctor::notes(&hierarchy);
+        }
+        if !probes.sees_levels {
+            start.notes.push(
+                "This kernel does not show which limit was full, so kills have no level or cause."
+                    .into(),
+            );
+        }
+        let mut timer = interval_at(Instant::now() + TICK, TICK);
+        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut stamper = Stamper::new(host.clone());
+        let mut tracer = Self {
+            kernel: Kernel { probes, hierarchy },
+            ledger,
+            host,
+            events: vec![stamper.stamp(start)],
+            stamper,
+            timer,
+            ticks: 0,
+            losses: (Losses::default(), now),
+            is_astray: false,
+        };
+        tracer.adopt()?;
+        release_free_memory();
+        Ok(tracer)
+    }
+
+    /// The kernel function or tracepoint that triggers samples.
+    pub fn charge_hook(&self) -> &'static str {
+        self.kernel.probes.charge_hook
     }
 
     /// Waits for events. Nothing is lost if the wait is cancelled.
     pub async fn next(&mut self) -> Result<Vec<Event>> {
-        Ok(Vec::new())
+        while self.events.is_empty() {
+            tokio::select! {
+                woken = self.kernel.probes.woken() => woken?,
+                _ = self.timer.tick() => self.tick()?,
+            }
+            self.fold();
+        }
+        Ok(mem::take(&mut self.events))
     }
 
     /// The events of all that has happened up to now.
     pub fn drain(&mut self) -> Vec<Event> {
-        Vec::new()
+        self.fold();
+        mem::take(&mut self.events)
     }
 
     /// A `snapshot` of each running job whose `snapshot` is `wanted`, and of its steps and tasks.
     /// They are numbered apart, so that the stream has no gaps.
-    pub fn snapshot(&mut self, _wanted: impl Fn(&Event) -> bool) -> Vec<Event> {
-        Vec::new()
+    pub fn snapshot(&mut self, wanted: impl Fn(&Event) -> bool) -> Vec<Event> {
+        self.fold();
+        let mut jobs = self.ledger.jobs();
+        jobs.retain(|&job| wanted(&self.ledger.event(Action::Snapshot, 0, job)));
+        if jobs.is_empty() {
+            return Vec::new();
+        }
+        if let Err(error) = self.read_jobs(&jobs) {
+            log::warn!("{error:#}");
+        }
+        let (now, mut stamper) = (since_boot(), Stamper::new(self.host.clone()));
+        let snapshots = jobs.iter().flat_map(|&job| self.ledger.snapshot(now, job, &self.kernel));
+        snapshots.map(|event| stamper.stamp(event)).collect()
     }
 
     /// Gives an event of the caller's own the next place in the stream.
     pub fn stamp(&mut self, event: Event) -> Event {
-        event
+        self.stamper.stamp(event)
     }
 
     /// The last events, ending with `tracer_stop`.
-    pub fn stop(self) -> Vec<Event> {
-        Vec::new()
+    pub fn stop(mut self) -> Vec<Event> {
+        let now = since_boot();
+        let mut events = self.drain();
+        events.push(self.stamp(Event::new(Action::TracerStop, self.ledger.clock.wall(now))));
+        events
+    }
+
+    fn fold(&mut self) {
+        let records = self.kernel.probes.records();
+        self.ledger.clock.sync();
+        // A job that ends among these records must already know of the loss.
+        let loss = self.new_losses();
+        for record in records {
+            self.ledger.fold(record, &mut self.kernel);
+        }
+        let events = loss.into_iter().chain(self.ledger.take_events());
+        self.events.extend(events.map(|event| self.stamper.stamp(event)));
+    }
+
+    fn new_losses(&mut self) -> Option<Event> {
+        let (totals, now) = (self.kernel.probes.losses().ok()?, since_boot());
+        let (before, since) = mem::replace(&mut self.losses, (totals, now));
+        if totals == before {
+            return None;
+        }
+        self.ledger.lost(now);
+        self.is_astray |= totals.records > before.records;
+        let mut event = Event::new(Action::EventsLost, self.ledger.clock.wall(now));
+        (event.event.start, event.event.end) =
+            (Some(self.ledger.clock.wall(since)), Some(event.timestamp));
+        let (records, cgroups) = (totals.records - before.records, totals.groups - before.groups);
+        event.lost = Some(Lost { records: records + cgroups, kills: totals.kills - before.kills });
+        if cgroups > 0 {
+            let message = format!(
+                "Jobs have more than {MAX_GROUPS} cgroups, so {cgroups} more are not measured. Kills in them are still reported."
+            );
+            event.message = message.into();
+        }
+        Some(event)
+    }
+
+    /// Catches what changes with no allocation: memory that is freed, locked or collapsed.
+    fn tick(&mut self) -> Result<()> {
+        self.fold();
+        if mem::take(&mut self.is_astray) {
+            self.reconcile()?;
+        }
+        self.ticks += 1;
+        let turns = 1 + self.ledger.cgroups().len() / CGROUPS_A_TICK;
+        for job in self.ledger.jobs().into_iter().skip(self.ticks % turns).step_by(turns) {
+            self.kernel.probes.request(request::TICK, job, 0)?;
+        }
+        self.fold();
+        for (key, bytes) in self.ledger.lazy_bytes(since_boot(), &self.kernel) {
+            self.kernel.probes.request(request::SET_LAZY, key, bytes)?;
+        }
+        self.ledger.tidy(since_boot());
+        Ok(())
+    }
+
+    fn adopt(&mut self) -> Result<()> {
+        // The probes stop when the ring is half full, and then pass over what they have announced.
+        for _ in 0..MAX_GROUPS {
+            let is_done = self.kernel.probes.request(request::ADOPT, 0, 0)?;
+            self.fold();
+            if is_done {
+                break;
+            }
+        }
+        self.read_jobs(&self.ledger.jobs())
+    }
+
+    fn read_jobs(&mut self, jobs: &[Key]) -> Result<()> {
+        self.ledger.tidy(since_boot());
+        for &job in jobs {
+            self.kernel.probes.request(request::READ_JOB, job, 0)?;
+            self.fold();
+        }
+        self.kernel.probes.request(request::READ_PROCESSES, 0, 0)?;
+        self.fold();
+        Ok(())
+    }
+
+    fn reconcile(&mut self) -> Result<()> {
+        self.adopt()?;
+        let probes = &self.kernel.probes;
+        let commands = probes.command_keys();
+        let known = self.ledger.cgroups().chain(commands.iter().map(|key| key.group));
+        let gone = known.filter(|&key| !probes.is_tracked(key)).collect();
+        // Those that went just now still have their last word in the ring.
+        self.fold();
+        self.ledger.reconcile(since_boot(), commands, gone, &mut self.kernel);
+        Ok(())
+    }
+}
+
+/// Parsing the kernel's BTF takes far more memory than tracing does.
+fn release_free_memory() {
+    // SAFETY: this only asks the allocator to return its free pages.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::malloc_trim(0)
+    };
+}
+
+/// All that the ledger can ask. Nothing here reads a job's memory through `/proc`, which can hang.
+struct Kernel {
+    probes: Probes,
+    hierarchy: Hierarchy,
+}
+
+impl Lookup for Kernel {
+    fn command(&self, key: CommandKey) -> Option<CommandTotals> {
+        self.probes.command(key)
+    }
+
+    fn take_command(&mut self, key: CommandKey) -> Option<CommandTotals> {
+        self.probes.take_command(key)
+    }
+
+    fn stat(&self, cgroup: &str) -> Option<Stat> {
+        self.hierarchy.stat(cgroup).ok()
+    }
+
+    fn high_events(&self, cgroup: &str) -> Option<u64> {
+        self.hierarchy.high_events(cgroup).ok()
+    }
+
+    fn job_id(&self, cgroup: &str) -> Option<u32> {
+        titles::job_id(&self.hierarchy, cgroup)
+    }
+
+    fn cpu_ns(&self, pid: u32) -> Option<u64> {
+        clock::nanoseconds(ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).ok()?)
     }
 }

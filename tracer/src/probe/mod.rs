@@ -1,1 +1,178 @@
+//! The running probes: their records, their maps, and the requests that they answer.
 
+mod btf;
+mod load;
+mod numa;
+pub mod record;
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, ensure};
+use aya::{
+    Ebpf,
+    maps::{Array, HashMap, Map, MapData, RingBuf},
+    programs::{RawTracePoint, RawTracePointRunOptions, TestRun},
+};
+use aya_log::EbpfLogger;
+use bytemuck::cast;
+pub use load::check_privileges;
+use nix::unistd::{SysconfVar, sysconf};
+pub use numa::nodes_with_memory;
+use record::Record;
+use tokio::io::{Interest, unix::AsyncFd};
+use tracer_common::{CommandKey, CommandTotals, Config, Group, Key, Losses, MAX_NUMA_NODES};
+
+/// More than a ring holds, so one drain takes all that was there and still comes to an end.
+const MOST_RECORDS: usize = 70_000;
+
+pub struct Settings<'a> {
+    /// The name of the one cgroup that counts as a job, or else empty.
+    pub only_job: &'a str,
+    /// Exits are reported from this peak on.
+    pub large_bytes: u64,
+    pub near_limit_percent: u8,
+    pub may_use_fentry: bool,
+}
+
+pub struct Probes {
+    ebpf: Ebpf,
+    kills: AsyncFd<RingBuf<MapData>>,
+    routine: AsyncFd<RingBuf<MapData>>,
+    commands: HashMap<MapData, [u64; 3], [u64; 4]>,
+    groups: HashMap<MapData, Key, [u8; size_of::<Group>()]>,
+    losses: Array<MapData, [u64; 3]>,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    /// Where the sampler is attached.
+    pub charge_hook: &'static str,
+    /// Whether this kernel shows which limit a reclaim is for.
+    pub sees_levels: bool,
+}
+
+impl Probes {
+    pub fn attach(settings: &Settings) -> Result<Self> {
+        let layout = btf::kernel_layout()?;
+        let mut ebpf = load::load(&layout, &config(settings)?)?;
+        let charge_hook = load::attach_sampler(&mut ebpf, settings.may_use_fentry)?;
+        let logger = log::log_enabled!(log::Level::Debug)
+            .then(|| EbpfLogger::init(&mut ebpf))
+            .transpose()?;
+        let mut take =
+            |name| ebpf.take_map(name).with_context(|| format!("the probes have no map {name}"));
+        Ok(Self {
+            kills: ring(take("KILLS")?)?,
+            routine: ring(take("ROUTINE")?)?,
+            commands: take("COMMANDS")?.try_into()?,
+            groups: take("GROUPS")?.try_into()?,
+            losses: take("LOSSES")?.try_into()?,
+            ebpf,
+            logger,
+            charge_hook,
+            sees_levels: layout.scan_reclaim_state != 0,
+        })
+    }
+
+    /// Waits until a probe asks for attention. Call [`Self::records`] next.
+    pub async fn woken(&self) -> Result<()> {
+        tokio::select! {
+            ready = self.kills.readable() => ready?.clear_ready(),
+            ready = self.routine.readable() => ready?.clear_ready(),
+        }
+        Ok(())
+    }
+
+    /// All that the probes have sent, in order of time.
+    pub fn records(&mut self) -> Vec<Record> {
+        fn drain(ring: &mut AsyncFd<RingBuf<MapData>>, records: &mut Vec<Record>) -> usize {
+            let before = records.len();
+            while let Some(item) = ring.get_mut().next() {
+                records.extend(Record::decode(&item));
+                if records.len() - before == MOST_RECORDS {
+                    break;
+                }
+            }
+            records.len() - before
+        }
+        // A kill needs the routine records before it, and a job's end needs the kills before it.
+        let mut records = Vec::new();
+        drain(&mut self.kills, &mut records);
+        for _ in 0..8 {
+            drain(&mut self.routine, &mut records);
+            if drain(&mut self.kills, &mut records) == 0 {
+                break;
+            }
+        }
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+        records.sort_by_key(|record| record.time);
+        records
+    }
+
+    /// Runs one of [`tracer_common::request`]. Its answer is among the next records, and it says
+    /// whether that is the whole answer.
+    pub fn request(&self, request: u64, key: Key, value: u64) -> Result<bool> {
+        let program: &RawTracePoint =
+            self.ebpf.program("on_request").context("a probe is missing")?.try_into()?;
+        let mut options = RawTracePointRunOptions::default();
+        options.args[..3].copy_from_slice(&[request, key, value]);
+        let result = program.test_run(options).context(
+            "the kernel refused to run a probe by hand, which needs Linux 5.10 or RHEL 8.5",
+        )?;
+        Ok(result.return_value == 0)
+    }
+
+    /// The totals since the start.
+    pub fn losses(&self) -> Result<Losses> {
+        Ok(cast(self.losses.get(&0, 0)?))
+    }
+
+    pub fn command(&self, key: CommandKey) -> Option<CommandTotals> {
+        self.commands.get(&cast(key), 0).ok().map(cast)
+    }
+
+    pub fn take_command(&mut self, key: CommandKey) -> Option<CommandTotals> {
+        let totals = self.command(key)?;
+        self.commands.remove(&cast(key)).ok()?;
+        Some(totals)
+    }
+
+    pub fn command_keys(&self) -> HashSet<CommandKey> {
+        // A listing starts over when an entry goes from under it, so it needs a bound.
+        self.commands.keys().flatten().take(4 * MOST_RECORDS).map(cast).collect()
+    }
+
+    pub fn is_tracked(&self, key: Key) -> bool {
+        self.groups.get(&key, 0).is_ok()
+    }
+}
+
+fn ring(map: Map) -> Result<AsyncFd<RingBuf<MapData>>> {
+    let ring = RingBuf::try_from(map)?;
+    // SAFETY: a ring owns its descriptor for as long as it lives, and is never replaced.
+    Ok(unsafe { AsyncFd::register_with_interest(ring, Interest::READABLE) }
+        .map_err(std::io::Error::from)?)
+}
+
+fn config(settings: &Settings) -> Result<Config> {
+    let nodes = numa::online_nodes();
+    ensure!(
+        nodes.len() <= MAX_NUMA_NODES,
+        "this node has more than {MAX_NUMA_NODES} NUMA nodes, which is not supported"
+    );
+    let mut config = Config {
+        only_job: [0; 32],
+        large: settings.large_bytes,
+        near_limit_percent: settings.near_limit_percent.into(),
+        page_shift: sysconf(SysconfVar::PAGE_SIZE)?.context("no page size")?.trailing_zeros(),
+        numa_node_count: nodes.len() as u32,
+        numa_nodes: [0; MAX_NUMA_NODES],
+    };
+    config.numa_nodes[..nodes.len()].copy_from_slice(&nodes);
+    ensure!(
+        settings.only_job.len() < config.only_job.len(),
+        "the cgroup name {} is too long",
+        settings.only_job
+    );
+    config.only_job[..settings.only_job.len()].copy_from_slice(settings.only_job.as_bytes());
+    Ok(config)
+}

@@ -1,4 +1,5 @@
 pub mod config;
+pub mod environment;
 pub mod id;
 pub mod message;
 pub mod nodes;

@@ -74,6 +74,14 @@ impl Place {
         child
     }
 
+    /// As [`Self::child`] within an `oomtrace run`, which has tasks and no steps.
+    pub fn run_child(&self, name: &str) -> Self {
+        match number(name, "task_").filter(|_| self.role == Role::Job) {
+            Some(task) => Self { role: Role::Task, task: Some(task), ..self.clone() },
+            None => Self { role: Role::Inner, ..self.clone() },
+        }
+    }
+
     /// What the path alone says of whose the cgroup is.
     pub fn to_slurm(&self) -> Slurm {
         Slurm {

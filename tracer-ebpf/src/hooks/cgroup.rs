@@ -1,0 +1,47 @@
+//! The life of cgroups. Both tracepoints fire for every v1 hierarchy, under `cgroup_mutex`.
+
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_log_ebpf::debug;
+use tracer_common::record::{occasion, origin};
+
+use crate::{
+    groups::{add_upward, raise, recount, refresh, report},
+    kernel::{Entries, Memcg, Task, now},
+    output::lose,
+    tracking::{GROUPS, NO_ROOM, NOT_A_JOBS, enter, mark_strays},
+};
+
+/// `cgroup_mkdir(cgroup, path)`
+#[raw_tracepoint]
+fn on_mkdir(context: RawTracePointContext) {
+    let memcg = Memcg::of_cgroup(context.arg(0));
+    if memcg.is_null() {
+        return;
+    }
+    match enter(memcg.0, if Task::current().uid() == 0 { origin::ROOT } else { origin::USER }) {
+        NO_ROOM => lose(|losses| &mut losses.groups),
+        NOT_A_JOBS => debug!(&context, "memory cgroup {} is no job's", memcg.key()),
+        _ => debug!(&context, "memory cgroup {} is tracked", memcg.key()),
+    }
+}
+
+/// `cgroup_rmdir(cgroup, path)`. Its files are gone by now, so this is the last word on it.
+#[raw_tracepoint]
+fn on_rmdir(context: RawTracePointContext) {
+    let key = Memcg::of_cgroup(context.arg(0)).key();
+    let Some(group) = GROUPS.entry(key) else { return };
+    let now = now();
+    refresh(key, now, 0, 0);
+    if recount(group, now) {
+        raise(key, now);
+    }
+    report(key, occasion::REMOVED);
+    // Its files in tmpfs stay charged to it, and so still count toward its ancestors.
+    if group.total > 0 {
+        mark_strays(group.parent);
+    } else {
+        add_upward(key, -group.total);
+    }
+    // Only this program removes entries.
+    let _ = GROUPS.remove(key);
+}

@@ -1,0 +1,103 @@
+//! The program that user space runs by hand, through `BPF_PROG_TEST_RUN`. It is never attached.
+
+use aya_ebpf::{cty::c_void, programs::RawTracePointContext};
+use tracer_common::{
+    Key,
+    record::{occasion, origin},
+    request,
+};
+
+use crate::{
+    groups::{raise, recount, refresh, report, settle_upward},
+    kernel::{Entries, Memcg, Task, now, walker},
+    output::{is_half_full, lose},
+    processes::{next_in_round, report_process},
+    tracking::{GROUPS, NO_ROOM, enter, nearest_tracked},
+};
+
+/// Returns 1 if it stopped short for want of room. The `raw_tracepoint` macro would drop that.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+fn on_request(context: *mut c_void) -> u32 {
+    let context = RawTracePointContext::new(context);
+    let key: Key = context.arg(1);
+    match context.arg(0) {
+        request::ADOPT => {
+            let root = Task::current().memcg().root().0;
+            adopt(root, root, origin::FOUND);
+            return is_half_full().into();
+        }
+        request::TICK => drop(read_job(key, occasion::TICK)),
+        request::READ_JOB => drop(read_job(key, occasion::REQUEST)),
+        request::READ_PROCESSES => {
+            let Task(first) = Task::current().leader();
+            list_processes(first, first, occasion::REQUEST);
+        }
+        request::SET_LAZY => {
+            let (Some(group), now) = (GROUPS.entry(key), now()) else { return 0 };
+            group.lazy = context.arg(2);
+            refresh(key, now, 0, 0);
+            settle_upward(key, now);
+        }
+        _ => {}
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn read_job(key: Key, occasion: u64) -> u64 {
+    let Some(job) = GROUPS.entry(key) else { return 0 };
+    recount(job, now());
+    report_subtree(job.memcg, occasion)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn report_subtree(root: u64, occasion: u64) -> u64 {
+    report_all(root, root, occasion).into()
+}
+
+walker!(adopt, adopt_some, adopt_one);
+walker!(report_all, report_some, report_one);
+walker!(list_processes, list_some_processes, list_process);
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn adopt_one(memcg: u64, root: u64, origin: u64) -> u64 {
+    if is_half_full() {
+        return 0;
+    }
+    let is_there = !Memcg(memcg).is_removed();
+    if is_there && enter(memcg, origin) == NO_ROOM {
+        lose(|losses| &mut losses.groups);
+    }
+    Memcg(memcg).next(root, is_there)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn report_one(memcg: u64, root: u64, occasion: u64) -> u64 {
+    let (memcg, key) = (Memcg(memcg), Memcg(memcg).key());
+    let Some(group) = GROUPS.entry(key) else { return memcg.next(root, false) };
+    // Recounting the job has made every total true, but for what strays in a step have freed.
+    if group.parent == 0 || group.has_children == 0 || group.has_strays == 0 {
+        raise(key, now());
+    }
+    if occasion != occasion::TICK || group.busy != 0 || memcg.max() != u64::MAX {
+        report(key, occasion);
+    }
+    if occasion == occasion::TICK {
+        group.busy = 0;
+    }
+    memcg.next(root, true)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn list_process(task: u64, first: u64, occasion: u64) -> u64 {
+    if Task(task).mm().0 != 0 && nearest_tracked(Task(task).memcg().0) != 0 {
+        report_process(task, occasion);
+    }
+    next_in_round(task, first)
+}

@@ -1,0 +1,264 @@
+//! `struct mem_cgroup`, on cgroup v1 and v2 alike.
+
+use tracer_common::{
+    Key, MAX_NUMA_NODES,
+    layout::MAX_ZONES,
+    record::{CgroupPath, Counters},
+};
+
+use super::{
+    at, config, fresh, layout, pages_to_bytes, push_name, read, read_into, read_str, walk::Tree,
+};
+
+/// How many levels a climb toward the root follows.
+pub const MAX_DEPTH: usize = 24;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Memcg(pub u64);
+
+/// What is on the LRU lists of one cgroup, its children apart. These sizes are exact, whereas
+/// those behind `memory.stat` are flushed only every few seconds.
+pub struct Lists {
+    /// Anonymous, tmpfs and locked pages.
+    pub used: i64,
+    pub cache: i64,
+}
+
+impl Memcg {
+    /// Null for a cgroup without the memory controller, as in another v1 hierarchy.
+    #[inline(always)]
+    pub fn of_cgroup(cgroup: u64) -> Self {
+        Self(read(cgroup + at!(cgroup_states) + 8 * layout!(memory_controller)))
+    }
+
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> Key {
+        read(self.0 + at!(memcg_serial))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(read(self.0 + at!(memcg_parent)))
+    }
+
+    #[inline(always)]
+    pub fn root(self) -> Self {
+        Self(memcg_root(self.0))
+    }
+
+    #[inline(always)]
+    pub fn is_within(self, ancestor: Self) -> bool {
+        memcg_is_within(self.0, ancestor.0) != 0
+    }
+
+    /// The next cgroup in the subtree of `root`. A removed cgroup stays in the tree for as long
+    /// as pages are charged to it.
+    #[inline(always)]
+    pub fn next(self, root: u64, descend: bool) -> u64 {
+        memcg_next(self.0, root, descend.into())
+    }
+
+    #[inline(always)]
+    pub fn is_removed(self) -> bool {
+        u64::from(read::<u32>(self.0 + at!(memcg_flags))) & layout!(css_online) == 0
+    }
+
+    #[inline(always)]
+    fn folder(self) -> u64 {
+        read(read::<u64>(self.0 + at!(memcg_cgroup)) + at!(cgroup_folder))
+    }
+
+    /// The start of its name, padded with NULs.
+    #[inline(always)]
+    pub fn name(self) -> [u64; 4] {
+        let mut name = [0; 4];
+        read_str(bytemuck::bytes_of_mut(&mut name), read(self.folder() + at!(folder_name)));
+        name
+    }
+
+    /// A folder has attributes of its own only once they differ from root's defaults.
+    #[inline(always)]
+    pub fn is_roots(self) -> bool {
+        let attributes: u64 = read(self.folder() + at!(folder_attributes));
+        read::<u32>(attributes + at!(attributes_uid)) == 0
+    }
+
+    #[inline(always)]
+    pub fn write_path(mut self, path: &mut CgroupPath) {
+        (path.len, path.is_whole) = (0, 0);
+        for _ in 0..MAX_DEPTH {
+            let parent = self.parent();
+            if parent.is_null() {
+                path.is_whole = 1;
+                break;
+            }
+            if !push_name(path, read(self.folder() + at!(folder_name))) {
+                break;
+            }
+            self = parent;
+        }
+    }
+
+    #[inline(always)]
+    fn bytes(self, offset: u64) -> u64 {
+        // "No limit" is as many pages as fit a signed number of bytes.
+        let bytes = pages_to_bytes(read(self.0 + offset));
+        if bytes >> 62 == 0 { bytes } else { u64::MAX }
+    }
+
+    #[inline(always)]
+    pub fn usage(self) -> i64 {
+        self.bytes(at!(memcg_usage)) as i64
+    }
+
+    #[inline(always)]
+    pub fn max(self) -> u64 {
+        self.bytes(at!(memcg_max))
+    }
+
+    /// The smallest limit on the way up.
+    #[inline(always)]
+    pub fn limit(self) -> u64 {
+        memcg_limit(self.0)
+    }
+
+    #[inline(always)]
+    pub fn write_counters(self, counters: &mut Counters) {
+        counters.usage = self.bytes(at!(memcg_usage));
+        counters.watermark = self.bytes(at!(memcg_watermark));
+        counters.max = self.max();
+        counters.high = self.bytes(at!(memcg_high));
+        counters.swap_usage = self.bytes(at!(memcg_swap_usage));
+        counters.swap_watermark = self.bytes(at!(memcg_swap_watermark));
+    }
+
+    /// The part of [`Lists::used`] that is locked. It may be files as well as anonymous memory.
+    #[inline(always)]
+    pub fn locked(self) -> i64 {
+        pages_to_bytes(memcg_locked_pages(self.0)) as i64
+    }
+
+    #[inline(always)]
+    pub fn lists(self) -> Lists {
+        let pages = memcg_pages(self.0);
+        Lists {
+            used: pages_to_bytes(pages >> 32) as i64,
+            cache: pages_to_bytes(pages & 0xffff_ffff) as i64,
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn memcg_next(at: u64, root: u64, descend: u64) -> u64 {
+    let tree = Tree {
+        parent: at!(memcg_parent),
+        children: at!(memcg_children),
+        sibling: at!(memcg_sibling),
+    };
+    tree.next(at, root, descend != 0)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn memcg_root(mut memcg: u64) -> u64 {
+    for _ in 0..MAX_DEPTH {
+        match Memcg(memcg).parent() {
+            Memcg(0) => break,
+            Memcg(parent) => memcg = parent,
+        }
+    }
+    memcg
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn memcg_is_within(mut memcg: u64, ancestor: u64) -> u64 {
+    for _ in 0..MAX_DEPTH {
+        if memcg == 0 || memcg == ancestor {
+            break;
+        }
+        memcg = Memcg(memcg).parent().0;
+    }
+    (memcg == ancestor).into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn memcg_limit(mut memcg: u64) -> u64 {
+    let mut limit = u64::MAX;
+    for _ in 0..MAX_DEPTH {
+        if memcg == 0 {
+            break;
+        }
+        limit = smaller(limit, Memcg(memcg).max());
+        memcg = Memcg(memcg).parent().0;
+    }
+    limit
+}
+
+/// Keeps a branch out of a loop, where the verifier would follow both arms on every turn.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn smaller(a: u64, b: u64) -> u64 {
+    a.min(b)
+}
+
+/// The used pages in the high half, and the cache pages in the low.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn memcg_pages(memcg: u64) -> u64 {
+    nodes(memcg).map(|node| node_pages(node)).sum()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn memcg_locked_pages(memcg: u64) -> u64 {
+    let unevictable =
+        |node: u64, zone: u64| read::<u64>(node + at!(node_list_sizes) + 40 * zone + 32);
+    nodes(memcg)
+        .map(|node| (0..layout!(zones)).map(|zone| unevictable(node, zone)).sum::<u64>())
+        .sum()
+}
+
+/// A cgroup's `mem_cgroup_per_node` for each NUMA node.
+#[inline(always)]
+fn nodes(memcg: u64) -> impl Iterator<Item = u64> {
+    let count = (fresh(&config().numa_node_count) as usize).min(MAX_NUMA_NODES);
+    config().numa_nodes[..count]
+        .iter()
+        .map(move |node| read(memcg + at!(memcg_nodes) + 8 * u64::from(fresh(node))))
+}
+
+/// A page is in one of two sets of counters, by whether the multi-gen LRU is switched on.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn node_pages(node: u64) -> u64 {
+    let (mut used, mut cache) = (0, 0);
+    let mut row = [0_i64; MAX_ZONES];
+    let zones = layout!(zones).min(MAX_ZONES as u64);
+    for zone in 0..zones {
+        read_into(bytemuck::cast_slice_mut(&mut row[..5]), node + at!(node_list_sizes) + 40 * zone);
+        let [inactive_anon, active_anon, inactive_file, active_file, unevictable, _] = row;
+        used += inactive_anon + active_anon + unevictable;
+        cache += inactive_file + active_file;
+    }
+    row = [0; MAX_ZONES];
+    let mut sum = |index: u64| -> i64 {
+        read_into(
+            bytemuck::cast_slice_mut(&mut row[..zones as usize]),
+            node + layout!(node_generations) + 8 * zones * index,
+        );
+        row.iter().sum()
+    };
+    for generation in 0..layout!(generations) {
+        used += sum(2 * generation);
+        cache += sum(2 * generation + 1);
+    }
+    (used.max(0) as u64) << 32 | cache.max(0) as u64
+}

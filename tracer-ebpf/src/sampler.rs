@@ -1,0 +1,45 @@
+//! Samples by bytes, not by seconds: however short a spike, it cannot grow far unseen.
+
+use aya_ebpf::{macros::map, maps::PerCpuArray};
+use tracer_common::STRIDE;
+
+use crate::{
+    groups::{refresh, settle_upward},
+    kernel::{Entries, Task, now, pages_to_bytes},
+    processes::{home_anon, note_size},
+    tracking::{ENTERED, GROUPS, enter_late},
+};
+
+#[map]
+static UNSAMPLED: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+
+/// All that runs for each allocation.
+#[inline(always)]
+pub fn count(pages: u64) {
+    let Some(unsampled) = UNSAMPLED.entry(0) else { return };
+    let bytes = pages_to_bytes(pages);
+    *unsampled += bytes;
+    if *unsampled >= STRIDE {
+        *unsampled = 0;
+        sample(bytes);
+    }
+}
+
+/// Reads the current process and its cgroup, as it allocates so many bytes.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn sample(bytes: u64) -> u64 {
+    let task = Task::current();
+    let memcg = task.memcg();
+    let key = memcg.key();
+    if GROUPS.entry(key).is_none() && enter_late(memcg.0) != ENTERED {
+        return 0;
+    }
+    let Some(group) = GROUPS.entry(key) else { return 0 };
+    group.busy = 1;
+    let other_threads = if bytes >= STRIDE / 2 { task.live_threads().saturating_sub(1) } else { 0 };
+    let now = now();
+    let clearing = refresh(key, now, home_anon(key), (bytes * u64::from(other_threads)) as i64);
+    note_size(key, clearing as u64);
+    settle_upward(key, now)
+}
