@@ -7,12 +7,12 @@
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
 use bytemuck::{Pod, Zeroable};
 use tracer_common::{
-    Key, Name,
+    Key, Name, STRIDE,
     record::{Environment, Image, Resident, Who, occasion},
 };
 
 use crate::{
-    kernel::{Entries, Task, read_user, zeroed},
+    kernel::{Entries, Task, pages_to_bytes, read_user, zeroed},
     output::{Urgency, send},
     tracking::nearest_tracked,
 };
@@ -111,6 +111,12 @@ pub extern "C" fn note_size(key: Key, clearing: u64) -> u64 {
         process.sent_environment = send_environment(key) as u8;
     }
     1
+}
+
+/// A program too small to be sampled held no more than the pages that it faulted in.
+#[inline(always)]
+pub fn final_peak(task: Task, sampled: u64) -> u64 {
+    sampled.max(pages_to_bytes(task.faults()).min(STRIDE))
 }
 
 /// Sends the current process's environment, and says whether there was room. Reading it here

@@ -7,7 +7,7 @@ use crate::{
     commands::add_to_command,
     kernel::{Entries, Task, now},
     output::{Urgency, lose, send},
-    processes::{PROCESSES, describe_current, send_environment},
+    processes::{PROCESSES, describe_current, final_peak, send_environment},
     tracking::{GROUPS, enter_late, nearest_tracked},
 };
 
@@ -24,7 +24,8 @@ fn on_exec(_: RawTracePointContext) {
     // In `env X=1 solver`, two commands run in one process. A fork alone is not a command.
     let (now, cpu) = (now(), task.cpu_ns());
     if let Some(old) = PROCESSES.entry(task.pid()).filter(|old| old.did_exec != 0) {
-        add_to_command(key, 1, old.peak, cpu.saturating_sub(old.cpu_before), now - old.since);
+        let peak = final_peak(task, old.peak);
+        add_to_command(key, 1, peak, cpu.saturating_sub(old.cpu_before), now - old.since);
     }
     let Some(process) = describe_current() else { return lose(|losses| &mut losses.records) };
     (process.home, process.since, process.cpu_before) = (key, now, cpu);

@@ -12,9 +12,9 @@ use super::signal::write_sender;
 use crate::{
     commands::add_to_command,
     groups::{refresh, settle_upward},
-    kernel::{Entries, Task, config, copy, fresh, now, pages_to_bytes},
+    kernel::{Entries, Task, config, copy, fresh, now},
     output::{Urgency, send},
-    processes::{PROCESSES, program_of, write_who},
+    processes::{PROCESSES, final_peak, program_of, write_who},
     tracking::nearest_tracked,
 };
 
@@ -51,8 +51,7 @@ extern "C" fn end_thread(key: Key, is_last: u64) -> u64 {
     if is_last == 0 {
         return add_to_command(key, 0, 0, cpu, 0);
     }
-    // A process too small to be sampled held no more than the pages that it faulted in.
-    let peak = sampled.max(pages_to_bytes(task.faults()).min(STRIDE));
+    let peak = final_peak(task, sampled);
     let now = now();
     add_to_command(key, 1, peak, cpu, now.saturating_sub(since));
     if sampled >= STRIDE {
