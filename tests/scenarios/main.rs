@@ -12,10 +12,15 @@ mod outside;
 mod peaks;
 mod pressure;
 mod report;
+mod epilog;
+mod mishaps;
+mod outputs;
 mod run;
 mod slurm_says;
+mod socket;
 mod usage;
 mod victims;
+mod watch;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     oomtrace_tests::main()

@@ -164,7 +164,8 @@ impl<'a> Lab<'a> {
     pub fn write(&self, name: &str, text: &str) {
         // A child that another thread forks meanwhile would hold the file open, and an exec of it
         // would fail as busy. So another process writes it.
-        let mut write = self.command(self.root, r#"printf %s "$2" >"$1" && chmod 755 "$1""#);
+        let script = r#"mkdir -p "$(dirname "$1")" && printf %s "$2" >"$1" && chmod 755 "$1""#;
+        let mut write = self.command(self.root, script);
         assert!(write.args(["sh", name, text]).status().unwrap().success(), "cannot write {name}");
     }
 

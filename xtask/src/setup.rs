@@ -32,9 +32,13 @@ pub fn for_linting() -> Result<()> {
 
 pub fn for_native_scenarios() -> Result<()> {
     programs(&[
+        ("curl", "curl"),
         ("ip", "iproute2"),
+        ("jq", "jq"),
         ("mpirun", "openmpi-bin"),
         ("munged", "munge"),
+        ("prometheus", "prometheus"),
+        ("promtool", "prometheus"),
         ("ps", "procps"),
         ("rsyslogd", "rsyslog"),
         ("slurmctld", "slurmctld"),
