@@ -51,25 +51,35 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
-        let status = self.status().with_context(|| format!("cannot run {self:?}"))?;
-        ensure!(status.success(), "{self:?} ended with {status}");
+        let status = self.status().with_context(|| format!("cannot run {}", shown(self)))?;
+        ensure!(status.success(), "{} ended with {status}", shown(self));
         Ok(())
     }
 
     fn text(&mut self) -> Result<String> {
-        let output = self.output().with_context(|| format!("cannot run {self:?}"))?;
-        ensure!(output.status.success(), "{self:?}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = self.output().with_context(|| format!("cannot run {}", shown(self)))?;
+        ensure!(
+            output.status.success(),
+            "{}: {}",
+            shown(self),
+            String::from_utf8_lossy(&output.stderr)
+        );
         Ok(String::from_utf8(output.stdout)?.trim().to_owned())
     }
 
     fn each_line(&mut self, mut take: impl FnMut(&str)) -> Result<bool> {
         self.stdin(Stdio::null()).stdout(Stdio::piped());
-        let mut child = self.spawn().with_context(|| format!("cannot run {self:?}"))?;
+        let mut child = self.spawn().with_context(|| format!("cannot run {}", shown(self)))?;
         for line in BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n') {
             take(String::from_utf8_lossy(&line?).trim_end());
         }
         Ok(child.wait()?.success())
     }
+}
+
+fn shown(command: &Command) -> String {
+    let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
+    format!("`{}`", words.join(" ".as_ref()).display())
 }
 
 pub fn workspace() -> &'static Path {
