@@ -7,6 +7,7 @@ use oomtrace_tests::{
 scenarios! {
     a_task_finds_its_own_levels_and_cache_is_not_used,
     a_job_is_found_by_its_id_or_by_a_process,
+    its_owner_can_name_an_array_element,
     a_users_own_cgroup_is_no_job_whatever_its_name,
     top_opens_a_job_into_steps_tasks_and_processes,
 }
@@ -63,6 +64,19 @@ fn a_job_is_found_by_its_id_or_by_a_process(lab: &Lab) {
     assert_says(&usage(String::new()).exits(2).stderr, "is in no job");
     lab.write("done", "");
     assert_says(&usage(job.wait().id.to_string()).exits(2).stderr, "is not running on this node");
+}
+
+fn its_owner_can_name_an_array_element(lab: &Lab) {
+    let script = "echo $SLURM_JOB_ID >id-$SLURM_ARRAY_TASK_ID
+                  exec workload mark $SLURM_ARRAY_TASK_ID await done";
+    let array = lab.submit(lab.alice, "--mem=50M --array=7-8", script);
+    ["7", "8"].into_iter().for_each(|element| lab.await_file(element));
+    let usage = lab.sh(lab.alice, &format!("oomtrace usage --json {}_7", array.id));
+    lab.write("done", "");
+    let id: u32 = lab.read("id-7").trim().parse().unwrap();
+    let levels = snapshots(&usage.ok());
+    assert!(levels.iter().all(|level| level.has(&json!({"slurm.job_id": id}))), "{levels:?}");
+    array.wait();
 }
 
 fn a_users_own_cgroup_is_no_job_whatever_its_name(lab: &Lab) {

@@ -16,7 +16,7 @@ use crate::{
 /// Show a running job's used memory, limit and headroom
 #[derive(clap::Args)]
 pub struct Args {
-    /// A job or step on this node, such as 123 or 123.batch [default: the caller's own]
+    /// A job or step on this node, such as 123, 123.batch or 123_7 [default: the caller's own]
     job: Option<JobRef>,
     /// The job, step and task that this process is in
     #[arg(long, conflicts_with = "job")]
@@ -49,7 +49,7 @@ fn named(survey: &Survey, wanted: &JobRef) -> Result<Vec<Subject>> {
     let is_wanted =
         |step: &Subject| wanted.step().is_none_or(|_| wanted.step() == step.identity().step());
     let mut subjects = Vec::new();
-    for job in survey.jobs().into_iter().filter(|job| wanted.matches(&job.identity())) {
+    for job in jobs_named(survey, wanted) {
         let steps: Vec<_> = survey.parts(&job).into_iter().filter(is_wanted).collect();
         if wanted.step().is_none() || !steps.is_empty() {
             subjects.push(job);
@@ -66,6 +66,16 @@ fn named(survey: &Survey, wanted: &JobRef) -> Result<Vec<Subject>> {
         wanted.without_step()
     );
     Ok(subjects)
+}
+
+/// A job's own id comes first, since any job can claim to be part of an array.
+fn jobs_named(survey: &Survey, wanted: &JobRef) -> Vec<Subject> {
+    let (exact, others): (Vec<_>, Vec<_>) =
+        survey.jobs().into_iter().partition(|job| wanted.matches(&job.identity()));
+    if !exact.is_empty() {
+        return exact;
+    }
+    others.into_iter().filter(|job| wanted.matches(&survey.claims(job))).collect()
 }
 
 fn around(survey: &Survey, pid: Option<u32>) -> Result<Vec<Subject>> {

@@ -23,10 +23,10 @@ pub fn probes(options: &Options) -> Finding {
     let attach = || -> Result<_> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _context = runtime.enter();
-        Tracer::start(options, Scope::Run("oomtrace-doctor".into())).map(drop)
+        Ok(Tracer::start(options, Scope::Run("oomtrace-doctor".into()))?.charge_hook())
     };
     match attach() {
-        Ok(()) => Finding::ok("probes", "Every probe attached"),
+        Ok(hook) => Finding::ok("probes", format!("Every probe attached, sampling from {hook}")),
         Err(error) => Finding::error("probes", &error),
     }
 }

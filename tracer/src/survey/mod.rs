@@ -2,7 +2,7 @@
 
 mod tree;
 
-use std::{iter, path::Path};
+use std::{fs, iter, path::Path};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -13,6 +13,7 @@ use crate::{
     procfs::{self, real_uid},
     run,
     slurm::{
+        environment::Environment,
         path::{Place, Role},
         titles,
     },
@@ -69,7 +70,8 @@ impl Survey {
         }
         let mut parts = Vec::new();
         for cgroup in self.hierarchy.children(&whole.cgroup) {
-            let part = Subject { place: whole.place.child(cgroup::name(&cgroup)), cgroup };
+            let child = if whole.is_of_slurm() { Place::child } else { Place::run_child };
+            let part = Subject { place: child(&whole.place, cgroup::name(&cgroup)), cgroup };
             match part.place.role {
                 Role::Step | Role::Task => parts.push(part),
                 Role::StepUser => parts.extend(self.parts(&part)),
@@ -108,6 +110,21 @@ impl Survey {
             .collect()
     }
 
+    /// A job's `identity`, with the array or heterogeneous job that its environment claims. Only
+    /// the owner and root can read that, and the read waits for a process that is stuck.
+    pub fn claims(&self, job: &Subject) -> Event {
+        let mut event = job.identity();
+        let mut pids = self.hierarchy.all_pids(&job.cgroup).into_iter();
+        let block = pids.find_map(|pid| {
+            let block = fs::read(format!("/proc/{pid}/environ")).ok()?;
+            Environment::parse(&block).slurm_rank().is_some().then_some(block)
+        });
+        if let Some((block, slurm)) = block.zip(event.slurm.as_mut()) {
+            Environment::parse(&block).describe(slurm);
+        }
+        event
+    }
+
     /// Any user with a subtree delegated to them can make a folder named like a job.
     fn is_roots(&self, cgroup: &str) -> bool {
         self.hierarchy.owner(cgroup) == Some(0)
@@ -115,8 +132,7 @@ impl Survey {
 
     fn job_at(&self, cgroup: &str) -> Option<Subject> {
         let mut place = if run::is_run(cgroup::name(cgroup)) {
-            // Its tasks lie directly below it, as a step's do.
-            Place { role: Role::Step, ..Place::default() }
+            Place::default()
         } else {
             Place::parse(cgroup)?
         };
@@ -138,18 +154,21 @@ impl Survey {
 impl Subject {
     /// A snapshot that says only whose the subject is.
     pub fn identity(&self) -> Event {
-        let Place { job_depth, task, uid, .. } = self.place;
-        let of_slurm = job_depth > 0;
+        let (Place { task, uid, .. }, of_slurm) = (&self.place, self.is_of_slurm());
         Event {
             slurm: of_slurm.then(|| self.place.to_slurm()),
-            run: (!of_slurm).then_some(Run { task }),
+            run: (!of_slurm).then_some(Run { task: *task }),
             user: uid.map(Into::into),
             ..Event::new(Action::Snapshot, Timestamp::now())
         }
     }
 
-    fn is_job(&self) -> bool {
-        self.place.role == Role::Job
+    fn is_of_slurm(&self) -> bool {
+        self.place.job_id.is_some() || self.place.sluid.is_some()
+    }
+
+    fn has_steps(&self) -> bool {
+        self.place.role == Role::Job && self.is_of_slurm()
     }
 
     fn snapshot(&self, memory: Memory) -> Event {

@@ -34,7 +34,7 @@ impl Survey {
         let open = is_open(&subject.cgroup);
         let mut row = Row::new(subject.cgroup.clone(), depth, self.snapshot(subject)?);
         row.open = Some(open);
-        let parts = if open || subject.is_job() { self.parts(subject) } else { Vec::new() };
+        let parts = if open || subject.has_steps() { self.parts(subject) } else { Vec::new() };
         let mut below = self.branches(&parts, depth + 1, if open { is_open } else { &|_| false });
         let nearer = below.first().filter(|part| part.nearness() > row.nearness());
         row.nearer = nearer.map(|part| part.snapshot.clone());
