@@ -31,3 +31,20 @@ pub fn since_restart(events: &mut Vec<Event>, restart_count: u32) {
     let requeued = ends.filter(|end| restarts(end) < restart_count).map(|end| end.timestamp).max();
     events.retain(|event| !in_a_job(event) || Some(event.timestamp) > requeued);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::Slurm;
+
+    #[test]
+    fn another_users_job_cannot_claim_a_place_in_an_array() {
+        let element = |(job, uid): (u32, u32)| {
+            let slurm = Slurm { job_id: Some(job), array_job_id: Some(10), ..Slurm::default() };
+            Event { slurm: Some(slurm), user: Some(uid.into()), ..Event::default() }
+        };
+        let mut events = [(10, 1000), (11, 1000), (12, 1001)].map(element).into();
+        of_the_owner(&mut events, 10);
+        assert_eq!(events.iter().filter_map(Event::job_id).collect::<Vec<_>>(), [10, 11]);
+    }
+}
