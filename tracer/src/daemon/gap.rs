@@ -46,10 +46,12 @@ impl Gap {
     /// The new tracer's first events, then the gap, then the kills that the kernel logged in it.
     pub fn close(mut self, tracer: &mut Tracer) -> Vec<Event> {
         // The log is read first: the probes see a kill before the kernel logs it.
-        let logged = kernel_log::of_this_boot().unwrap_or_else(|error| {
+        let mut logged = kernel_log::of_this_boot().unwrap_or_else(|error| {
             log::warn!("kills from while no daemon ran stay unknown: {error:#}");
             Vec::new()
         });
+        logged.retain(|kill| kill.timestamp >= self.recover_from);
+        let logged: Vec<_> = logged.into_iter().map(|kill| attribute(kill, tracer)).collect();
         let mut events = tracer.drain();
         self.known.extend(events.iter().filter_map(victim));
         if let Some(crash) = self.crash {
@@ -59,13 +61,8 @@ impl Gap {
             lost.message = format!("The last daemon ended abruptly, at {crash:.0} or later").into();
             events.push(tracer.stamp(lost));
         }
-        for kill in logged {
-            let is_known = victim(&kill).is_none_or(|pid| self.known.contains(&pid));
-            if kill.timestamp >= self.recover_from && !is_known {
-                let kill = attribute(kill, tracer);
-                events.push(tracer.stamp(kill));
-            }
-        }
+        let is_new = |kill: &Event| victim(kill).is_some_and(|pid| !self.known.contains(&pid));
+        events.extend(logged.into_iter().filter(is_new).map(|kill| tracer.stamp(kill)));
         events
     }
 }

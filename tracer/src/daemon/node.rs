@@ -5,7 +5,9 @@ use std::{pin::pin, sync::Arc, time::Instant};
 use anyhow::{Result, anyhow};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{answer::View, export, history::History, metrics::Counters, untold::Untold};
+use super::{
+    answer::View, export, history::History, metrics::Counters, redact::ROOT, untold::Untold,
+};
 use crate::{
     event::{Action, Event},
     queue::Queue,
@@ -95,7 +97,7 @@ impl Node {
                     Err(error) => break Err(error),
                 },
                 Some(errand) = errands.0.recv() => {
-                    self.outputs.publish(self.tracer.drain());
+                    self.catch_up();
                     errand(&mut self);
                 }
                 loss = self.outputs.stream.0.loss() => self.state_stream_loss(loss),
@@ -107,12 +109,18 @@ impl Node {
         outcome
     }
 
+    fn catch_up(&mut self) {
+        self.outputs.publish(self.tracer.drain());
+    }
+
     /// The history has what the stream lost, so it is not told.
     fn state_stream_loss(&mut self, loss: Event) {
+        self.catch_up();
         self.outputs.stream.send(self.tracer.stamp(loss));
     }
 
     fn state_history_loss(&mut self, mut loss: Event) {
+        self.catch_up();
         let lost = loss.lost.unwrap_or_default();
         let (kills, records) = (lost.kills, lost.records);
         loss.message =
@@ -140,7 +148,11 @@ impl Node {
 
     /// The history as `uid` may see it, with snapshots of the job if that is `running`.
     pub fn view(&mut self, uid: u32, running: Option<&JobRef>) -> View {
-        let snapshots = running.map(|job| self.tracer.snapshot(|event| job.matches(event)));
+        let may_see = |job: &Event| uid == ROOT || job.uid().is_none_or(|owner| owner == uid);
+        let snapshots =
+            running.map(|job| self.tracer.snapshot(|it| job.matches(it) && may_see(it)));
+        // The job may have ended, or lost a process, while it was being read.
+        self.catch_up();
         View::new(&self.outputs.history, uid, snapshots.unwrap_or_default())
     }
 
