@@ -81,14 +81,17 @@ impl Job<'_> {
     #[track_caller]
     pub fn explanation(&self) -> String {
         let id = self.id.to_string();
-        let next_entry = Regex::new(r"^(Job |\d\d:\d\d:\d\d )|\(pid \d+\) was killed").unwrap();
+        let next_entry = Regex::new(r"^\s*\d\d:\d\d:\d\d |out\sof\smemory\.").unwrap();
         let found = poll(DELAY, || {
             let text = self.lab.watch_text();
-            let is_heading = |line: &str| line.starts_with("Job ") && line.contains(&id);
-            let mut lines = text.lines().skip_while(|line| !is_heading(line));
-            let heading = lines.next()?;
-            let body: Vec<_> = lines.take_while(|line| !next_entry.is_match(line)).collect();
-            Some(format!("{heading}\n{}", body.join("\n")))
+            let is_headline = |block: &str| {
+                block.starts_with("Job ") && block.lines().take(1).any(|it| it.contains(&id))
+            };
+            let blocks = text.split("\n\n").map(|block| block.trim_start_matches('\n'));
+            let mut blocks = blocks.skip_while(|block| !is_headline(block));
+            let headline = blocks.next()?;
+            let body: Vec<_> = blocks.take_while(|block| !next_entry.is_match(block)).collect();
+            Some(format!("{headline}\n\n{}", body.join("\n\n")))
         });
         let Some(found) = found else { panic!("no job {id} in:\n{}", self.lab.watch_text()) };
         found
