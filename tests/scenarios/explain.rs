@@ -13,6 +13,7 @@ scenarios! {
     the_documented_lines_fail_a_job_whose_child_was_killed,
     an_element_or_attempt_does_not_fail_for_the_kill_of_another,
     a_node_that_never_ran_the_job_says_where_to_ask,
+    anyone_can_have_a_kernel_log_explained,
     logs_of_two_nodes_give_one_answer: Setup::new().two_nodes(),
 }
 
@@ -36,7 +37,7 @@ fn the_owner_learns_what_died_and_that_the_script_carried_on(lab: &Lab) {
         &format!("workload (pid {}, task 0) was killed", lab.read("victim")),
         "The job's limit of 60 MiB was full",
         "workload mark victim grow",
-        "started by slurm_script",
+        "Started by: slurm_script",
         "The batch script carried on and exited with status 0",
         "seff",
         "--mem=90M",
@@ -168,6 +169,17 @@ fn a_node_that_never_ran_the_job_says_where_to_ask(lab: &Lab) {
     let command = answer.lines().last().unwrap().trim();
     assert_eq!(command, format!("srun -w {} oomtrace explain {}", lab.nodes[0], job.id));
     assert_says(&lab.sh(lab.alice, command).ok(), "The job's limit of 60 MiB was full");
+}
+
+fn anyone_can_have_a_kernel_log_explained(lab: &Lab) {
+    let pid = lab.sbatch("--mem=60M", "workload grow").kill().number("process.pid");
+    // The kernel's other lines about a kill are rate limited.
+    lab.sh(lab.root, &format!("dmesg | grep 'Killed process {pid} ' >log")).ok();
+    assert_says(&explain(lab, lab.bob, "--kernel-log log").ok(), &format!("workload (pid {pid})"));
+    let line = explain(lab, lab.bob, "--json --kernel-log - <log").ok();
+    line.parse::<Value>().unwrap().assert(json!({"process.pid": pid}));
+    assert_says(&explain(lab, lab.bob, "--kernel-log /dev/null").exits(3).stdout, "Cannot tell");
+    assert_says(&explain(lab, lab.bob, "--kernel-log gone").exits(2).stderr, "cannot read gone");
 }
 
 fn logs_of_two_nodes_give_one_answer(lab: &Lab) {

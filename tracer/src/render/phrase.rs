@@ -64,7 +64,8 @@ pub fn seconds(seconds: f64) -> String {
         _ => format!("{large} {large_unit} {small} {small_unit}"),
     };
     match whole {
-        _ if seconds < 0.095 => format!("{:.2} s", seconds.max(0.01)),
+        _ if seconds < 0.005 => "<0.01 s".into(),
+        _ if seconds < 0.095 => format!("{seconds:.2} s"),
         0..10 => format!("{seconds:.1} s"),
         10..120 => format!("{whole} s"),
         120..3600 => two(whole / 60, "min", whole % 60, "s"),

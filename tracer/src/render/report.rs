@@ -17,7 +17,7 @@ use super::{
 use crate::{
     advice::imbalance,
     event::{Action, Command, Event},
-    size::Size,
+    size::{MIB, Size},
     story::{self, Attempt, Scope},
     text::Text,
 };
@@ -26,6 +26,7 @@ const MOST_STEPS: usize = 6;
 const MOST_TASKS: usize = 8;
 const MOST_COMMANDS: usize = 10;
 const MOST_EARLIER_ATTEMPTS: usize = 4;
+const IDLE_BYTES: u64 = 4 * MIB;
 
 /// Reports on the job, array or `oomtrace run` that the events tell of.
 pub fn report(events: &[Event], context: &Context) -> String {
@@ -78,12 +79,13 @@ fn headline(page: &mut Page, attempt: &Attempt) {
     });
     let time = story::duration(attempt.summaries(Scope::Job)).map(phrase::duration);
     let ran = match (attempt.is_running(), time) {
-        (true, Some(time)) => Some(format!("is still running after {time}")),
+        (true, Some(time)) => Some(format!("is still running after {time},")),
         (true, None) => Some("is still running".into()),
         (false, time) => time.map(|time| format!("ran for {time}")),
     };
     let peaked = peaked(attempt).unwrap_or_else(|| "has no recorded peak".into());
-    page.say(format!("{who} {}.", join([ran, Some(peaked)], " and ")));
+    let and = if attempt.is_running() { " and so far " } else { " and " };
+    page.say(format!("{who} {}.", join([ran, Some(peaked)], and)));
 
     let kills = attempt.kill_count();
     if kills > 0 {
@@ -120,9 +122,16 @@ fn by_step<'a>(
     steps
 }
 
+/// Slurm's placeholder for logins is worth no row unless somebody used it.
+fn is_idle_extern(event: &Event) -> bool {
+    let is_idle = story::peak(event) < Some(IDLE_BYTES) && event.oom_kills <= Some(0);
+    is_idle && event.step().is_some_and(|step| &**step == "extern")
+}
+
 /// A row for each step, with the figures of its fullest node.
 fn steps(page: &mut Page, attempt: &Attempt) {
-    let mut steps: Vec<_> = by_step(attempt.summaries(Scope::Step)).into_values().collect();
+    let steps = attempt.summaries(Scope::Step).filter(|step| !is_idle_extern(step));
+    let mut steps: Vec<_> = by_step(steps).into_values().collect();
     steps.sort_by_key(|nodes| largest_first(nodes[0]));
     let rest = steps.drain(MOST_STEPS.min(steps.len())..).count();
     steps.sort_by_key(|nodes| story::start(nodes[0]));
@@ -193,7 +202,7 @@ fn tasks(page: &mut Page, attempt: &Attempt) {
 
 fn commands(page: &mut Page, attempt: &Attempt) {
     let mut by_name: BTreeMap<_, Vec<(&Event, &Command)>> = BTreeMap::new();
-    for event in attempt.events() {
+    for event in attempt.events().filter(|event| !is_idle_extern(event)) {
         for command in &event.commands {
             by_name.entry(&command.name).or_default().push((event, command));
         }
@@ -218,7 +227,7 @@ fn commands(page: &mut Page, attempt: &Attempt) {
                 name.to_string(),
                 one_or_count(runs.iter().filter_map(|(event, _)| event.step()), "step"),
                 runs.iter().map(|(_, run)| run.count).fold(0, u64::saturating_add).to_string(),
-                phrase::size(peak(runs)),
+                phrase::size(peak(runs).filter(|&peak| peak > 0)),
                 time(|run| run.cpu_seconds),
                 time(|run| run.wall_seconds),
             ],
@@ -252,7 +261,10 @@ fn facts(page: &mut Page, attempt: &Attempt) {
     if let Some(swap) = node.highest(|memory| memory.peak_swap_bytes) {
         page.fact("In swap", format!("up to {} more, which the request must cover", Size(swap)));
     }
-    if let Some(bytes) = node.highest(|memory| memory.peak_with_cache_bytes) {
+    let with_cache = node.highest(|memory| memory.peak_with_cache_bytes);
+    if let Some(bytes) =
+        with_cache.filter(|&bytes| !node.peak().is_some_and(|peak| close(peak, bytes)))
+    {
         let seff = or_blank(attempt.detail(|_| Some("; newer Slurm counts cache in MaxRSS")));
         page.fact("With cache", format!("{}{seff}", Size(bytes)));
     }

@@ -210,7 +210,7 @@ fn contents(page: &mut Page, oom: &Oom, shared: bool) {
     }
     let largest = oom.commands.first().map_or(0, |command| command.used_bytes);
     let commands: Vec<_> = oom.commands.iter().filter(|c| c.used_bytes > largest / 20).collect();
-    if commands.iter().any(|command| command.count > 1) {
+    if commands.iter().any(|command| command.count > 1 && command.used_bytes > largest / 4) {
         let totals = commands.iter().map(|command| {
             let times = or_blank((command.count > 1).then(|| format!("{} × ", command.count)));
             format!("{} in {times}{}", Size(command.used_bytes), phrase::name(&command.name))

@@ -129,13 +129,12 @@ pub fn facts(page: &mut Page, kill: &Event) {
             let args: Vec<_> = process.args.iter().map(quoted).collect();
             page.fact("Command", &*Text::from(args.join(" ")).cut(COMMAND_LINE_BYTES));
         }
-        let program =
-            process.executable.clone().map(|path| path.cut(COMMAND_LINE_BYTES).to_string());
-        let parent = process.parent.as_ref();
-        let parent =
-            parent.map(|p| format!("started by {} (pid {})", phrase::name(&p.name), p.pid));
-        if program.is_some() || parent.is_some() {
-            page.fact("Program", join([program, parent], ", "));
+        let program = process.executable.clone().filter(|path| process.args.first() != Some(path));
+        if let Some(program) = program {
+            page.fact("Program", &*program.cut(COMMAND_LINE_BYTES));
+        }
+        if let Some(parent) = &process.parent {
+            page.fact("Started by", format!("{} (pid {})", phrase::name(&parent.name), parent.pid));
         }
         let is_the_full_one = kill.oom.as_ref().is_some_and(|oom| oom.cgroup == process.cgroup);
         if let Some(cgroup) =
@@ -166,6 +165,8 @@ pub fn facts(page: &mut Page, kill: &Event) {
     }
     if kill.oomtrace.source == Some(Source::KernelLog) {
         page.fact("Source", "the kernel's log, which has no peaks and no history");
+    } else if kill.oomtrace.complete == Some(false) {
+        page.fact("Seen in part", "some of the job went unseen, so figures may be too low");
     }
     page.end_block();
 }

@@ -3,7 +3,7 @@ use insta::assert_snapshot;
 use super::{context, events::*, plain};
 use crate::{
     event::{Action, Cause, Event, Lost},
-    render::{Question, Tally, answer, phrase, recent_kills},
+    render::{Question, Tally, answer, logged_kills, phrase, recent_kills},
     slurm::message,
     story::{Doubt, Verdict},
 };
@@ -106,6 +106,19 @@ fn many_nodes_are_named_as_slurm_lists_them() {
 #[test]
 fn recent_kills_are_listed_by_job() {
     assert_snapshot!(plain(&recent_kills(&kills_of_three_jobs(), &context())));
+}
+
+#[test]
+fn a_kernel_log_of_many_jobs_is_listed_and_only_its_latest_explained() {
+    let mut kills = kills_of_three_jobs();
+    let explained =
+        |kills: &[Event]| logged_kills(kills, &context()).matches("out of memory").count();
+    assert_eq!(explained(&kills), 3);
+    kills.push(
+        spike().with(|kill| (kill.timestamp, slurm(kill).job_id) = (at(900_000), Some(4800))),
+    );
+    assert_eq!(explained(&kills), 1);
+    assert!(plain(&logged_kills(&kills, &context())).contains("Job 4800 step 0"));
 }
 
 #[test]

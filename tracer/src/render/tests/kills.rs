@@ -193,6 +193,12 @@ fn a_requeued_job_is_advised_on_its_latest_attempt() {
 }
 
 #[test]
+fn a_kill_in_a_job_that_began_before_the_tracer_says_so() {
+    let late = spike().with(|kill| kill.oomtrace.complete = Some(false));
+    assert!(explained(&[late]).contains("figures may be too low"));
+}
+
+#[test]
 fn the_longest_names_still_fit_and_the_message_has_no_arguments() {
     let long = || "漢\n".repeat(200).into();
     let kill = spike().with(|kill| {
