@@ -24,6 +24,7 @@ use nix::{
     unistd::Pid,
 };
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::{Lab, Need, Node, Scenario, oracle::Oracle, poll, sandbox::Sandbox, scenario::Site};
 
@@ -140,8 +141,13 @@ fn supervise(
     if let Some(logs) = &options.logs {
         let kept = logs.join(sandbox.name());
         fs::create_dir_all(&kept)?;
-        for log in fs::read_dir(sandbox.folder().join("logs")).into_iter().flatten().flatten() {
-            fs::copy(log.path(), kept.join(log.file_name()))?;
+        let files =
+            |name| WalkDir::new(sandbox.folder().join(name)).min_depth(1).into_iter().flatten();
+        let is_job_output = |file: &DirEntry| file.path().extension() == Some("out".as_ref());
+        for log in files("logs").chain(files("work").filter(is_job_output)) {
+            if log.file_type().is_file() {
+                fs::copy(log.path(), kept.join(log.file_name()))?;
+            }
         }
     }
     sandbox.clear()?;
