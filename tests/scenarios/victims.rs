@@ -97,7 +97,11 @@ fn ranks_of_mpirun_are_told_apart_within_one_task(lab: &Lab) {
         "[ $OMPI_COMM_WORLD_RANK = 2 ] && exec workload await 0 await 1 await 3 mark 2 grow
          exec workload touch 24 mark $OMPI_COMM_WORLD_RANK sleep 100",
     );
-    let job = lab.sbatch("--mem=200M -n4", "mpirun --bind-to none -n 4 sh rank");
+    let job = lab.sbatch(
+        "--mem=200M -n4",
+        "export OMPI_MCA_oob_tcp_if_include=lo PRTE_MCA_prte_if_include=lo
+         mpirun --bind-to none -n 4 sh rank",
+    );
     let kill = job.kill();
     kill.assert(json!({
         "slurm.step": "batch", "slurm.task": 0, "process.pid": lab.marked("2"), "process.rank": 2,
