@@ -24,7 +24,7 @@ pub type Name = [u8; 16];
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Config {
     /// If not empty, the cgroup of this name is the only job.
-    pub only_job: [u8; 32],
+    pub only_job: [u64; 4],
     /// Exits are reported from this peak on.
     pub large: u64,
     pub near_limit_percent: u64,

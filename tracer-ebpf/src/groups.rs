@@ -77,32 +77,27 @@ pub extern "C" fn add_upward(mut key: Key, change: i64) -> Key {
 }
 
 /// Brings the peaks of a cgroup and its ancestors up to their totals.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn settle_upward(mut key: Key, now: u64) -> Key {
+#[inline(always)]
+pub fn settle_upward(mut key: Key, now: u64) {
     for _ in 0..MAX_DEPTH {
-        let Some(group) = GROUPS.entry(key) else { break };
-        if confirm(key, now) != 0 {
-            raise(key, now);
-        }
-        key = group.parent;
+        key = settle(key, now);
         if key == 0 {
             break;
         }
     }
-    key
 }
 
-/// Whether a cgroup's total is good enough to be its peak, after a recount if it needs one.
+/// Raises one peak, after a recount if it needs one, and returns the parent.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn confirm(key: Key, now: u64) -> u64 {
+extern "C" fn settle(key: Key, now: u64) -> Key {
     let Some(group) = GROUPS.entry(key) else { return 0 };
     let margin = (group.counted >> 7).max(STRIDE as i64);
-    (group.has_children == 0
-        || fresh(&group.total) <= group.counted + margin
-        || recount(group, now))
-    .into()
+    let is_sure = group.has_children == 0 || fresh(&group.total) <= group.counted + margin;
+    if is_sure || recount(group, now) {
+        raise(key, now);
+    }
+    group.parent
 }
 
 /// Counts a subtree afresh. It says no if another CPU is doing so.

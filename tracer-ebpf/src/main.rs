@@ -4,7 +4,8 @@
 //! adds that return nothing.
 //!
 //! A function marked `no_mangle` is a global function. The verifier checks it once, not at every
-//! call, which is what lets long loops load. Old kernels allow it only integers as arguments.
+//! call, which is what lets long loops load. Old kernels allow it only integers as arguments,
+//! and allow a chain of calls only 8 frames and 512 bytes of stack.
 
 #![no_std]
 #![no_main]

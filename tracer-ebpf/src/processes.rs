@@ -164,7 +164,7 @@ pub extern "C" fn report_process(task: u64, occasion: u64) -> u64 {
     if mm.0 == 0 || mm == task.parent().mm() {
         return 1;
     }
-    let peak = PROCESSES.entry(task.pid()).map_or(0, |process| process.peak);
+    let peak = final_peak(task, PROCESSES.entry(task.pid()).map_or(0, |process| process.peak));
     let fill = |row: &mut Resident| {
         write_who(&mut row.who, task);
         (row.occasion, row.anon, row.shmem, row.peak) = (occasion, mm.anon(), mm.shmem(), peak);

@@ -41,5 +41,6 @@ extern "C" fn sample(bytes: u64) -> u64 {
     let now = now();
     let clearing = refresh(key, now, home_anon(key), (bytes * u64::from(other_threads)) as i64);
     note_size(key, clearing as u64);
-    settle_upward(key, now)
+    settle_upward(key, now);
+    1
 }

@@ -84,17 +84,20 @@ extern "C" fn read_scene(victim: u64) -> u64 {
         GROUPS.entry(nearest_tracked(victim.memcg().0)).and_then(|group| GROUPS.entry(group.job));
     let focus = job.map_or(scene.full, |job| job.memcg);
     let widest = if Memcg(scene.full).is_within(Memcg(focus)) { focus } else { scene.full };
-    let whole = read_all(widest, focus, victim.leader().0);
-    scene.oom.is_whole &= whole;
-    let Mount(root) = victim.root_mount();
-    read_mounts(root, root, STRIDE).into()
+    let whole = read_cgroups(widest, widest, now());
+    scene.oom.is_whole &= u64::from(whole);
+    read_holdings(victim.0, focus)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn read_all(widest: u64, focus: u64, first: u64) -> u64 {
-    let cgroups = read_cgroups(widest, widest, now());
-    (read_processes(first, first, focus) & cgroups).into()
+extern "C" fn read_holdings(victim: u64, focus: u64) -> u64 {
+    let (Task(first), Mount(root)) = (Task(victim).leader(), Task(victim).root_mount());
+    let whole = read_processes(first, first, focus);
+    if let Some(scene) = SCENE.entry(0) {
+        scene.oom.is_whole &= u64::from(whole);
+    }
+    read_mounts(root, root, STRIDE).into()
 }
 
 walker!(read_cgroups, read_some_cgroups, read_cgroup);

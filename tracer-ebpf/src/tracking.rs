@@ -32,9 +32,9 @@ pub extern "C" fn nearest_tracked(mut memcg: u64) -> Key {
 #[inline(always)]
 fn is_named_as_job(memcg: Memcg) -> bool {
     let name = memcg.name();
-    let only_job: [u64; 4] = bytemuck::cast(fresh(&config().only_job));
-    if only_job[0] != 0 {
-        return (0..4).fold(0, |differences, i| differences | (name[i] ^ only_job[i])) == 0;
+    let only_job = |i: usize| fresh(&config().only_job[i]);
+    if only_job(0) != 0 {
+        return (0..4).all(|i| name[i] == only_job(i));
     }
     let name: [u8; 32] = bytemuck::cast(name);
     let is_base32 = |c: u8| c.is_ascii_digit() || c.is_ascii_uppercase();

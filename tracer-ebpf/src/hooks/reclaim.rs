@@ -37,6 +37,6 @@ fn on_reclaim(_: RawTracePointContext) {
     match RECLAIMS.entry(task.tid()) {
         Some(last) => *last = reclaim,
         // Without an entry, a kill says that its level is unknown.
-        None => drop(RECLAIMS.insert(task.tid(), reclaim, 0)),
+        None => _ = RECLAIMS.insert(task.tid(), reclaim, 0),
     }
 }

@@ -27,8 +27,8 @@ fn on_request(context: *mut c_void) -> u32 {
             adopt(root, root, origin::FOUND);
             return is_half_full().into();
         }
-        request::TICK => drop(read_job(key, occasion::TICK)),
-        request::READ_JOB => drop(read_job(key, occasion::REQUEST)),
+        request::TICK => _ = read_job(key, occasion::TICK),
+        request::READ_JOB => _ = read_job(key, occasion::REQUEST),
         request::READ_PROCESSES => {
             let Task(first) = Task::current().leader();
             list_processes(first, first, occasion::REQUEST);
@@ -49,13 +49,7 @@ fn on_request(context: *mut c_void) -> u32 {
 extern "C" fn read_job(key: Key, occasion: u64) -> u64 {
     let Some(job) = GROUPS.entry(key) else { return 0 };
     recount(job, now());
-    report_subtree(job.memcg, occasion)
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn report_subtree(root: u64, occasion: u64) -> u64 {
-    report_all(root, root, occasion).into()
+    report_all(job.memcg, job.memcg, occasion).into()
 }
 
 walker!(adopt, adopt_some, adopt_one);

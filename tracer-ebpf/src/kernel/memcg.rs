@@ -6,9 +6,7 @@ use tracer_common::{
     record::{CgroupPath, Counters},
 };
 
-use super::{
-    at, config, fresh, layout, pages_to_bytes, push_name, read, read_into, read_str, walk::Tree,
-};
+use super::{at, config, fresh, layout, pages_to_bytes, push_name, read, read_str, walk::Tree};
 
 /// How many levels a climb toward the root follows.
 pub const MAX_DEPTH: usize = 24;
@@ -76,7 +74,8 @@ impl Memcg {
     /// The start of its name, padded with NULs.
     #[inline(always)]
     pub fn name(self) -> [u64; 4] {
-        let mut name = [0; 4];
+        // A plain zero would become a call to `memset`, which costs a frame.
+        let mut name = [fresh(&0); 4];
         read_str(bytemuck::bytes_of_mut(&mut name), read(self.folder() + at!(folder_name)));
         name
     }
@@ -145,7 +144,7 @@ impl Memcg {
 
     #[inline(always)]
     pub fn lists(self) -> Lists {
-        let pages = memcg_pages(self.0);
+        let pages: u64 = nodes(self.0).map(|node| node_pages(node)).sum();
         Lists {
             used: pages_to_bytes(pages >> 32) as i64,
             cache: pages_to_bytes(pages & 0xffff_ffff) as i64,
@@ -209,13 +208,6 @@ extern "C" fn smaller(a: u64, b: u64) -> u64 {
     a.min(b)
 }
 
-/// The used pages in the high half, and the cache pages in the low.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn memcg_pages(memcg: u64) -> u64 {
-    nodes(memcg).map(|node| node_pages(node)).sum()
-}
-
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn memcg_locked_pages(memcg: u64) -> u64 {
@@ -235,30 +227,25 @@ fn nodes(memcg: u64) -> impl Iterator<Item = u64> {
         .map(move |node| read(memcg + at!(memcg_nodes) + 8 * u64::from(fresh(node))))
 }
 
+/// The used pages in the high half, and the cache pages in the low.
+///
 /// A page is in one of two sets of counters, by whether the multi-gen LRU is switched on.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn node_pages(node: u64) -> u64 {
     let (mut used, mut cache) = (0, 0);
-    let mut row = [0_i64; MAX_ZONES];
-    let zones = layout!(zones).min(MAX_ZONES as u64);
+    let zones = layout!(zones);
     for zone in 0..zones {
-        read_into(bytemuck::cast_slice_mut(&mut row[..5]), node + at!(node_list_sizes) + 40 * zone);
-        let [inactive_anon, active_anon, inactive_file, active_file, unevictable, _] = row;
+        let [inactive_anon, active_anon, inactive_file, active_file, unevictable] =
+            read::<[i64; 5]>(node + at!(node_list_sizes) + 40 * zone);
         used += inactive_anon + active_anon + unevictable;
         cache += inactive_file + active_file;
     }
-    row = [0; MAX_ZONES];
-    let mut sum = |index: u64| -> i64 {
-        read_into(
-            bytemuck::cast_slice_mut(&mut row[..zones as usize]),
-            node + layout!(node_generations) + 8 * zones * index,
-        );
-        row.iter().sum()
-    };
-    for generation in 0..layout!(generations) {
-        used += sum(2 * generation);
-        cache += sum(2 * generation + 1);
+    // A generation has a row of zones for anonymous pages, and one for files.
+    for row in 0..2 * layout!(generations) {
+        let sizes: [i64; MAX_ZONES] = read(node + layout!(node_generations) + 8 * zones * row);
+        let pages: i64 = sizes.iter().take(zones as usize).sum();
+        if row % 2 == 0 { used += pages } else { cache += pages }
     }
     (used.max(0) as u64) << 32 | cache.max(0) as u64
 }

@@ -117,7 +117,7 @@ impl Ledger {
             }
             Body::Environment(piece) => self.environment(time, &piece),
             Body::CommandKey(key) => {
-                drop(self.command_names.entry(key.group).or_default().insert(key.name))
+                self.command_names.entry(key.group).or_default().insert(key.name);
             }
             Body::Exit(exit) => self.exit(time, &exit),
             Body::Resident(process) if process.occasion == occasion::OOM => {
@@ -200,7 +200,7 @@ impl Ledger {
         let key = reading.key;
         self.tree.cgroups.entry(key).and_modify(|cgroup| cgroup.reading = Some(reading));
         match reading.occasion {
-            occasion::OOM => drop(self.next_scene().readings.insert(key, reading)),
+            occasion::OOM => _ = self.next_scene().readings.insert(key, reading),
             occasion::REMOVED => self.end(time, key, lookup),
             occasion::NEAR_LIMIT if self.tree.cgroups.contains_key(&key) => {
                 let event = Event {

@@ -69,6 +69,8 @@ impl Ledger {
         }
         if !cgroup.had_tasks {
             event.commands = itemise(commands);
+            // On cgroup v1 it lives among the step's own processes.
+            event.commands.retain(|command| &*command.name != "slurmstepd");
         }
         if let Some((process, exit)) = cgroup.first_exit.clone() {
             (event.process, event.exit) = (Some(process), exit);

@@ -14,7 +14,7 @@ use aya::{
     programs::{RawTracePoint, RawTracePointRunOptions, TestRun},
 };
 use aya_log::EbpfLogger;
-use bytemuck::cast;
+use bytemuck::{bytes_of_mut, cast};
 pub use load::check_privileges;
 use nix::unistd::{SysconfVar, sysconf};
 pub use numa::nodes_with_memory;
@@ -160,7 +160,7 @@ fn config(settings: &Settings) -> Result<Config> {
         "this node has more than {MAX_NUMA_NODES} NUMA nodes, which is not supported"
     );
     let mut config = Config {
-        only_job: [0; 32],
+        only_job: [0; 4],
         large: settings.large_bytes,
         near_limit_percent: settings.near_limit_percent.into(),
         page_shift: sysconf(SysconfVar::PAGE_SIZE)?.context("no page size")?.trailing_zeros(),
@@ -168,11 +168,12 @@ fn config(settings: &Settings) -> Result<Config> {
         numa_nodes: [0; MAX_NUMA_NODES],
     };
     config.numa_nodes[..nodes.len()].copy_from_slice(&nodes);
+    let only_job = bytes_of_mut(&mut config.only_job);
     ensure!(
-        settings.only_job.len() < config.only_job.len(),
+        settings.only_job.len() < only_job.len(),
         "the cgroup name {} is too long",
         settings.only_job
     );
-    config.only_job[..settings.only_job.len()].copy_from_slice(settings.only_job.as_bytes());
+    only_job[..settings.only_job.len()].copy_from_slice(settings.only_job.as_bytes());
     Ok(config)
 }

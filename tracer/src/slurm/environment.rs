@@ -73,11 +73,14 @@ impl<'a> Environment<'a> {
         fill(&mut job.node_count, self.parsed("SLURM_JOB_NUM_NODES"));
         fill(&mut job.request, self.request());
 
-        // SLURM_JOB_ID is the leader's in every component, whose own id is in its cgroup.
-        let component = |offset| self.parsed::<u32>(&format!("SLURM_JOB_ID_HET_GROUP_{offset}"));
-        let mut components = (0..).map_while(component);
-        if let Some(offset) = components.position(|id| Some(id) == job.job_id) {
-            (job.het_job_id, job.het_offset) = (component(0), Some(offset as u32));
+        // SLURM_JOB_ID is the leader's in every component, and the others are numbered after it.
+        let component = || {
+            let leader = self.parsed("SLURM_JOB_ID")?;
+            let offset = job.job_id?.checked_sub(leader)?;
+            (offset < self.parsed("SLURM_HET_SIZE")?).then_some((leader, offset))
+        };
+        if let Some((leader, offset)) = component().filter(|_| job.het_job_id.is_none()) {
+            (job.het_job_id, job.het_offset) = (Some(leader), Some(offset));
         }
     }
 }
@@ -88,8 +91,8 @@ mod tests {
 
     #[test]
     fn a_job_is_described_but_cannot_change_its_id() {
-        let block = b"PATH=/bin\0SLURM_JOB_ID=1\0SLURM_JOB_NAME=a\nb\0SLURM_MEM_PER_CPU=100\0\
-                      SLURM_JOB_ID_HET_GROUP_0=7\0SLURM_JOB_ID_HET_GROUP_1=8\0PMIX_RANK=3\0SLURM_ARRAY_JOB_ID=x\0";
+        let block = b"PATH=/bin\0SLURM_JOB_ID=7\0SLURM_JOB_NAME=a\nb\0SLURM_MEM_PER_CPU=100\0\
+                      SLURM_HET_SIZE=2\0PMIX_RANK=3\0SLURM_ARRAY_JOB_ID=x\0";
         let (environment, mut job) =
             (Environment::parse(block), Slurm { job_id: Some(8), ..Slurm::default() });
         environment.describe(&mut job);
