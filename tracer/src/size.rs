@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use crate::text::Text;
+
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
@@ -17,8 +19,9 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let refuse = || {
+            let text = Text::from(text).cut(40);
             format!(
-                "{text:.40?} is not a size: write a whole number with K, M, G or T, such as 4G or 4000M"
+                "\"{text}\" is not a size: write a whole number with K, M, G or T, such as 4G or 4000M"
             )
         };
         let (number, unit) =
@@ -56,7 +59,10 @@ impl fmt::Display for Size {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::seeded;
 
     #[test]
     fn sizes_are_spelled_as_slurm_spells_them() {
@@ -79,5 +85,21 @@ mod tests {
         let printed = [0, 12, 300 * KIB, 189 * MIB, 1536 * MIB, 110 * GIB, 2 * TIB]
             .map(|bytes| Size(bytes).to_string());
         assert_eq!(printed, ["0", "12 B", "300 KiB", "189 MiB", "1.5 GiB", "110 GiB", "2 TiB"]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_size_is_exact_or_refused_and_never_wraps(number: u64, shift in 0..64_u32, unit in 0..4_usize) {
+            let (number, (letter, bytes)) = (number >> shift, [("K", KIB), ("m", MIB), ("GB", GIB), ("TiB", TIB)][unit]);
+            let size = format!("{number}{letter}").parse::<Size>().ok();
+            prop_assert_eq!(size, number.checked_mul(bytes).map(Size));
+        }
+
+        #[test]
+        fn the_refusal_of_any_text_is_short(text in "[^0-9].{0,500}") {
+            prop_assert!(text.parse::<Size>().unwrap_err().len() < 300);
+        }
     }
 }

@@ -129,3 +129,65 @@ fn node<'a>(above: &[&'a str]) -> Option<&'a str> {
         [] => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::seeded;
+
+    const SLUID: &str = "s0123456789ABC";
+
+    fn read(path: &str) -> String {
+        let Some(place) = Place::parse(path) else { return "no job".into() };
+        let number = |number: Option<u32>| number.map(|number| number.to_string().into());
+        let job = number(place.job_id).or(place.sluid);
+        let parts = [job, place.step, number(place.task), number(place.uid), place.node];
+        let parts = parts.each_ref().map(|part| part.as_deref().unwrap_or("-"));
+        format!("{} {:?}", parts.join(" "), place.role)
+    }
+
+    #[test]
+    fn each_layout_gives_its_job_step_task_user_and_node() {
+        for (path, expected) in [
+            ("/slurm/uid_5/job_71", "71 - - 5 - Job"),
+            ("/slurm_n_1/uid_5/job_71/step_batch/task_0/", "71 batch 0 5 n_1 Task"),
+            ("/slurm/uid_5/job_71/step_extern/task_3", "71 extern - 5 - Inner"),
+            ("/a.slice/slurmstepd.scope/job_71/step_0+1/user", "71 0+1 - - - StepUser"),
+            ("/slurm-1_slurmstepd.scope/job_71/step_2/slurm", "71 2 - - slurm-1 StepDaemon"),
+            ("/slurmstepd.scope/job_71/step_2/user/task_special", "71 2 - - - Inner"),
+            ("/pod/slurmstepd.scope/s0123456789ABC/step_2", "s0123456789ABC 2 - - - Step"),
+            ("/slurm/uid_5", "no job"),
+            ("/slurmstepd.scope/system", "no job"),
+            ("/slurmstepd.scope/s0123456789ABU", "no job"),
+            ("/slurmstepd.scope/job_+7", "no job"),
+            ("/slurmstepd.scope/job_4294967296", "no job"),
+        ] {
+            assert_eq!(read(path), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_stepds_title_gives_the_job_that_a_sluid_hides() {
+        assert_eq!(job_in_title(b"slurmstepd: [71.batch]\0\xff"), Some(71));
+        assert_eq!(job_in_title(b"slurmstepd: [71.extern stepmgr]"), Some(71));
+        assert_eq!(job_in_title(b"slurmstepd infinity"), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn nothing_that_a_job_makes_below_its_task_changes_whose_it_is(
+            above in "(/[a-z.]{1,9}){0,4}",
+            job in prop_oneof![Just(SLUID), Just("job_71")],
+            below in "(/(job_9|step_9|task_9|user|slurm|.{1,9})){0,5}",
+        ) {
+            let task = format!("{above}/{job}/step_2/user/task_3");
+            let whose = |path: &str| Place::parse(path).unwrap().to_slurm();
+            prop_assert_eq!(whose(&task).task, Some(3));
+            prop_assert_eq!(whose(&format!("{task}{below}")), whose(&task));
+        }
+    }
+}
