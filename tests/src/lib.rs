@@ -13,6 +13,7 @@ mod process;
 mod runner;
 mod sandbox;
 mod scenario;
+mod schema;
 mod slurm;
 mod tracer;
 

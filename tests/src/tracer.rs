@@ -75,6 +75,7 @@ impl Tracer {
         while reader.read_until(b'\n', line).unwrap() > 0 && line.ends_with(b"\n") {
             let event = serde_json::from_slice(line);
             events.push(event.unwrap_or_else(|_| panic!("not JSON: {}", line.escape_ascii())));
+            events.last().inspect(|event| crate::schema::validate(event));
             line.clear();
         }
         state
