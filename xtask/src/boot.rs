@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 
 use crate::{
     build::Programs,
+    dist::Tree,
     guest::Guest,
     shell::{Run, command, target},
 };
@@ -37,6 +38,9 @@ pub fn run(
     let _ = fs::remove_dir_all(&logs);
     fs::create_dir_all(&logs)?;
     let scratch = tempfile::tempdir()?;
+    if guest.has("systemd") {
+        Tree::lay_out(&programs.oomtrace)?.deb(&scratch.path().join("opt/lab"))?;
+    }
     pack(scratch.path(), programs, script)?;
 
     let mut status = None;

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// That of RHEL 8.
-const OLDEST_GLIBC: &str = "2.28";
+pub const OLDEST_GLIBC: &str = "2.28";
 
 #[derive(clap::Args)]
 pub struct Build {

@@ -4,6 +4,7 @@ mod bench;
 mod boot;
 mod build;
 mod demo;
+mod dist;
 mod guest;
 mod setup;
 mod shell;
@@ -26,6 +27,8 @@ enum Task {
         #[arg(long, value_name = "PATH")]
         binary: Option<PathBuf>,
     },
+    /// Build a .deb, an .rpm and a tarball in target/dist
+    Dist(Build),
     /// Check formatting, lints, unit tests and scenarios
     Test(test::Options),
     /// Measure the cost to jobs beside the alternatives, and the speed of each command
@@ -55,6 +58,7 @@ fn run(task: Task) -> Result<bool> {
     match task {
         Task::Build => build::release().map(|binary| println!("Built {}", binary.display()))?,
         Task::Demo { binary } => demo::run(&binary.map_or_else(build::release, Ok)?)?,
+        Task::Dist(build) => dist::run(&build)?,
         Task::Test(options) => return test::run(&options),
         Task::Bench(options) => return bench::run(&options),
         Task::Guest { node, command, build } => {

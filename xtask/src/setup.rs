@@ -117,7 +117,7 @@ fn bpf_linker() -> Result<()> {
 }
 
 /// Each program with the Debian package that has it.
-fn programs(wanted: &[(&str, &str)]) -> Result<()> {
+pub fn programs(wanted: &[(&str, &str)]) -> Result<()> {
     let (missing, packages): (Vec<_>, Vec<_>) =
         wanted.iter().copied().filter(|(program, _)| !is_installed(program)).unzip();
     if missing.is_empty() {

@@ -1,0 +1,117 @@
+//! The .deb and its unit, in a guest booted with systemd.
+
+use std::time::Duration;
+
+use oomtrace_tests::{
+    Fields, Lab, Need, Setup, Value, assert_says, json, poll, scenarios, wait_for,
+};
+
+use crate::pipeline;
+
+const INSTALL: &str = "dpkg --install /opt/lab/oomtrace_*.deb";
+const PURGE: &str = "dpkg --purge oomtrace";
+
+scenarios! {
+    the_package_is_installed_upgraded_and_removed: setup(),
+    the_units_capabilities_are_enough_to_export_and_to_recover_a_kill: setup(),
+    a_kill_among_256_tasks_passes_whole_through_journald_and_rsyslog: setup(),
+}
+
+fn setup() -> Setup {
+    Setup::new().needs(Need::Systemd).without_daemon().alone()
+}
+
+fn the_package_is_installed_upgraded_and_removed(lab: &Lab) {
+    let root = |script: &str| lab.sh(lab.root, script);
+    root(INSTALL).ok();
+    assert_eq!(
+        root("systemctl is-enabled oomtrace; systemctl is-active oomtrace").ok(),
+        "enabled\nactive\n"
+    );
+    let daemon =
+        || root("systemctl show --value --property=MainPID oomtrace").ok().trim().to_owned();
+    let first = daemon();
+    assert_eq!(root(&format!("cat /proc/{first}/oom_score_adj")).ok(), "-1000\n");
+    // CHOWN, DAC_OVERRIDE, SYS_PTRACE, SYSLOG, PERFMON and BPF.
+    let six: u64 = [0, 1, 19, 34, 38, 39].iter().map(|bit| 1 << bit).sum();
+    assert_says(&lab.read(&format!("/proc/{first}/status")), &format!("CapEff: {six:016x}"));
+    assert_says(&root("zcat /usr/share/man/man1/oomtrace-explain.1.gz").ok(), r"kernel\-log");
+
+    let job = lab.sbatch("--mem=60M --job-name=packaged", "workload grow");
+    let explain = || lab.sh(lab.alice, &format!("/usr/bin/oomtrace explain {}", job.id));
+    assert_says(&explain().ok(), "out of memory");
+
+    root(
+        "set -e; echo OOMTRACE_ADVICE=Ask-the-helpdesk. >>/etc/default/oomtrace
+         dpkg-deb --raw-extract /opt/lab/oomtrace_*.deb next
+         sed -i 's/^Version: .*/&+next/' next/DEBIAN/control
+         dpkg-deb -Znone --build next; dpkg --install next.deb",
+    )
+    .ok();
+    assert!(![&*first, "0"].contains(&&*daemon()), "the upgrade did not restart the daemon");
+    assert_says(&explain().ok(), "Ask-the-helpdesk.");
+
+    root("dpkg --remove oomtrace").ok();
+    assert_eq!(daemon(), "0");
+    root("! test -e /usr/bin/oomtrace && ls /var/lib/oomtrace/* /etc/default/oomtrace").ok();
+    root(PURGE).ok();
+    assert_eq!(root("find /etc /run /usr/lib/systemd /var/lib -name 'oomtrace*' ! -path '/run/lab/*' ! -path '/run/systemd/*'").stdout, "");
+}
+
+fn the_units_capabilities_are_enough_to_export_and_to_recover_a_kill(lab: &Lab) {
+    let root = |script: &str| lab.sh(lab.root, script).ok();
+    let export = lab.folder.join("export").display().to_string();
+    root(&format!(
+        "set -e; {INSTALL}; mkdir -m 755 {export}
+         echo OOMTRACE_EXPORT={export} >>/etc/default/oomtrace; systemctl restart oomtrace"
+    ));
+    let seen = lab.sbatch("--mem=60M --job-name=exported", "workload grow");
+    let read = format!("grep -h '\"oom_kill\"' {export}/{}/{}/*", lab.alice.uid, seen.id);
+    let kill: Value =
+        wait_for("the export", || lab.sh(lab.alice, &read).stdout.lines().next()?.parse().ok());
+    kill.assert(
+        json!({"slurm.job_name": "exported", "process.executable": "/run/lab/bin/workload"}),
+    );
+
+    root("systemctl stop oomtrace");
+    let missed = lab.sbatch("--mem=60M", "workload grow");
+    root("systemctl start oomtrace");
+    let explain = format!("/usr/bin/oomtrace explain --json {}", missed.id);
+    let kill: Value = wait_for("the recovery", || {
+        lab.sh(lab.alice, &explain).stdout.lines().next()?.parse().ok()
+    });
+    kill.assert(json!({"oomtrace.source": "kernel_log", "oom.level": "job"}));
+    root(PURGE);
+}
+
+fn a_kill_among_256_tasks_passes_whole_through_journald_and_rsyslog(lab: &Lab) {
+    let _collector = pipeline::collector(lab);
+    lab.write("node.conf", &pipeline::node_conf());
+    let start = "cp node.conf /etc/rsyslog.d/30-oomtrace.conf; systemctl restart rsyslog";
+    lab.sh(lab.root, &format!("set -e; {start}; systemctl restart systemd-journald; {INSTALL}"))
+        .ok();
+
+    lab.write(
+        "task",
+        "#!/bin/sh
+         echo >>started; [ $SLURM_PROCID = 200 ] || exec sleep 600
+         workload await all grow; : >killed",
+    );
+    let job = lab.submit(lab.alice, "--mem=400M --ntasks=256", "srun task");
+    let all_started = || (lab.read("started").len() == 256).then_some(());
+    poll(Duration::from_secs(600), all_started).expect("256 tasks did not start");
+    lab.write("all", "");
+    lab.await_file("killed");
+
+    let is_kill = |event: &Value| event.has(&json!({"event.action": "oom_kill"}));
+    let kill = wait_for("the kill", || pipeline::collected(lab, job).into_iter().find(is_kill));
+    kill.assert(json!({"slurm.task": 200, "oom.tasks.0.task": 200}));
+    let tasks = kill.rows("oom.tasks").len() as u64 + kill.number("oom.tasks_omitted.count");
+    assert!(tasks >= 256, "only {tasks} tasks in {kill}");
+    let journal = lab.sh(lab.root, "journalctl --unit=oomtrace --output=cat").ok();
+    assert!(journal.lines().any(|line| line.parse::<Value>().is_ok_and(|event| event == kill)));
+
+    lab.sh(lab.root, &format!("scancel {}; {PURGE}; systemctl stop syslog.socket rsyslog", job.id))
+        .ok();
+    job.state();
+}
