@@ -8,7 +8,7 @@ use std::{
     collections::HashSet,
     fs::File,
     hash::{BuildHasher, RandomState},
-    io,
+    io, iter,
     path::Path,
 };
 
@@ -147,10 +147,12 @@ fn search_file(path: &Path, clues: Clues, each: &mut dyn FnMut(Event)) -> Result
             }
             let line = input::line_at(block, at);
             read_to = line.end;
-            match event(&block[line.clone()]) {
-                Some(event) => each(event),
-                None => damaged += usize::from(looks_like_an_event(&block[line])),
-            }
+            let line = &block[line];
+            let events = events(line);
+            // The start of an overlong line is gone, and with it any events that were there.
+            let is_whole = !events.is_empty() && line.len() < input::MAX_LINE_BYTES;
+            damaged += usize::from(!is_whole && looks_like_an_event(line));
+            events.into_iter().for_each(&mut *each);
         }
         Ok(())
     };
@@ -162,7 +164,8 @@ fn search_file(path: &Path, clues: Clues, each: &mut dyn FnMut(Event)) -> Result
     };
     if damaged > 0 {
         log::warn!(
-            "{}: left out events that are cut short, spread over lines or in a newer format: {damaged}",
+            "{}: events are left out on {damaged} of its lines: they are cut short, altered, in a \
+             newer format, or not one a line (`jq -c` puts them so)",
             path.display()
         );
     }
@@ -170,7 +173,7 @@ fn search_file(path: &Path, clues: Clues, each: &mut dyn FnMut(Event)) -> Result
 }
 
 fn looks_like_an_event(line: &[u8]) -> bool {
-    memmem::find(line, b"\"action\"").is_some()
+    memmem::find(line, b"\"action\"").is_some() || line.trim_ascii().starts_with(b"\"job_id\"")
 }
 
 /// A record of `journalctl -o json`, Vector, Fluent Bit or Loki, which holds the line as a string.
@@ -180,16 +183,28 @@ struct Wrapper {
     message: String,
 }
 
-fn event(line: &[u8]) -> Option<Event> {
-    let event: Event =
-        object(line).or_else(|| object(object::<Wrapper>(line)?.message.as_bytes()))?;
-    (event.oomtrace.schema == SCHEMA).then_some(event)
+fn events(line: &[u8]) -> Vec<Event> {
+    let mut events: Vec<Event> = objects(line).collect();
+    if events.is_empty() {
+        for Wrapper { message } in objects(line) {
+            events.extend(objects(message.as_bytes()));
+        }
+    }
+    events.retain(|event| event.oomtrace.schema == SCHEMA);
+    events
 }
 
-/// A prefix can have braces too, and a log store can put the event inside an object of its own.
-fn object<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
-    let parse = |at| T::deserialize(&mut serde_json::Deserializer::from_slice(&line[at..])).ok();
-    memchr_iter(b'{', line).take(4).find_map(parse)
+/// A prefix can have braces too, and a log store can put events inside an object of its own.
+fn objects<T: DeserializeOwned>(mut line: &[u8]) -> impl Iterator<Item = T> {
+    const FALSE_STARTS: usize = 4;
+    iter::from_fn(move || {
+        let (object, rest) = memchr_iter(b'{', line).take(FALSE_STARTS).find_map(|at| {
+            let mut stream = serde_json::Deserializer::from_slice(&line[at..]).into_iter();
+            Some((stream.next()?.ok()?, &line[at + stream.byte_offset()..]))
+        })?;
+        line = rest;
+        Some(object)
+    })
 }
 
 #[cfg(test)]
@@ -256,6 +271,15 @@ mod tests {
         for dress in dresses {
             assert_eq!(job(&[folder(text(&events, dress))], &7.into()).unwrap(), events);
         }
+    }
+
+    #[test]
+    fn an_array_on_one_line_gives_all_its_events() {
+        let events = log("n1", 0, &[7, 7]);
+        assert_eq!(
+            job(&[folder(serde_json::to_vec(&events).unwrap())], &7.into()).unwrap(),
+            events
+        );
     }
 
     #[test]
