@@ -127,7 +127,7 @@ fn follow(mut log: File, kills: &Mutex<BTreeMap<u64, Kill>>) {
         let record = match log.read(&mut buffer) {
             Ok(length) => String::from_utf8_lossy(&buffer[..length]),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                thread::sleep(Duration::from_millis(50));
+                thread::sleep(Duration::from_millis(200));
                 continue;
             }
             Err(error) => format!("the log was cut: {error}\n").into(),

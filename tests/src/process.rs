@@ -26,7 +26,9 @@ pub fn poll<T>(limit: Duration, mut ask: impl FnMut() -> Option<T>) -> Option<T>
         if answer.is_some() || start.elapsed() > limit {
             return answer;
         }
-        thread::sleep(Duration::from_millis(50));
+        // Asking is costly under an emulator, so the longer the wait the more seldom.
+        let pause = start.elapsed() / 8;
+        thread::sleep(pause.clamp(Duration::from_millis(10), Duration::from_millis(250)));
     }
 }
 

@@ -121,7 +121,7 @@ fn reread(path: &str, seconds: f64) -> Result<()> {
 fn await_file(path: &str) {
     let start = Instant::now();
     while !Path::new(path).exists() && start.elapsed() < Duration::from_secs(150) {
-        thread::sleep(Duration::from_millis(50));
+        thread::sleep(Duration::from_millis(150));
     }
 }
 
