@@ -1,6 +1,6 @@
 //! A kill goes to its true job, step, task and owner, whatever kind of job it is.
 
-use std::{thread::sleep, time::Duration};
+use std::{fs, thread::sleep, time::Duration};
 
 use oomtrace_tests::{Cgroup, Fields, Lab, MIB, Need, Setup, json, scenarios, wait_for};
 
@@ -26,6 +26,10 @@ fn a_process_adopted_into_the_extern_step_has_no_task(lab: &Lab) {
     place.adopt(login.pid());
     lab.write("adopted", "");
     login.wait().exits(137);
+    if lab.node.has(Need::CgroupV2) {
+        // Slurm does not know that it is there again, and would fail to remove the job's cgroup.
+        fs::remove_dir(place.path()).unwrap();
+    }
     lab.write("done", "");
 
     job.wait().kill().assert(json!({
