@@ -14,6 +14,7 @@ scenarios! {
     like_kills_in_a_batch_script_get_one_explanation: site(),
     a_healthy_job_hears_nothing_and_starts_only_the_sites_epilog: site(),
     a_limit_full_of_tmpfs_costs_the_job_nothing_more: site(),
+    a_limit_full_to_the_last_page_costs_the_job_nothing_more: site().needs(Need::Guest),
     a_stuck_daemon_is_waited_for_once_a_step: site().alone().needs(Need::Native),
 }
 
@@ -72,15 +73,27 @@ fn a_healthy_job_hears_nothing_and_starts_only_the_sites_epilog(lab: &Lab) {
 }
 
 fn a_limit_full_of_tmpfs_costs_the_job_nothing_more(lab: &Lab) {
-    let script = "[ $SLURM_PROCID = 1 ] && exec workload mark bystander await chained sleep 3
-                  workload await bystander
-                  echo 500 >/proc/self/oom_score_adj
-                  exec dd if=/dev/zero of=/dev/shm/full bs=2M";
-    let (job, srun) = lab.srun("--mem=100M -n2", script);
+    assert_explained_once(&fill_tmpfs(lab, "2M"));
+}
+
+/// The victim frees next to nothing, so there may be no room to explain. Where root cannot
+/// protect slurmstepd from the OOM killer, Slurm itself does not survive this.
+fn a_limit_full_to_the_last_page_costs_the_job_nothing_more(lab: &Lab) {
+    fill_tmpfs(lab, "4k");
+}
+
+/// One task fills the limit with a file while another stands by. Returns the job's standard error.
+fn fill_tmpfs(lab: &Lab, block: &str) -> String {
+    let script = format!(
+        "[ $SLURM_PROCID = 1 ] && exec workload mark bystander await chained sleep 3
+         workload await bystander
+         echo 500 >/proc/self/oom_score_adj
+         exec dd if=/dev/zero of=/dev/shm/full bs={block}"
+    );
+    let (job, srun) = lab.srun("--mem=100M -n2", &script);
     lab.sh(lab.root, "rm /dev/shm/full").ok();
     assert_says(&srun.stderr, "Detected");
     assert_lacks(&srun.stderr, "epilog");
-    assert_explained_once(&srun.stderr);
     let kills = job.kills();
     let of_the_user: Vec<_> =
         kills.iter().filter(|kill| !kill.at("slurm.task").is_null()).collect();
@@ -90,12 +103,14 @@ fn a_limit_full_of_tmpfs_costs_the_job_nothing_more(lab: &Lab) {
     let cgroup = format!("{}{}", lab.node.memory_root(), victim.text("oom.cgroup"));
     let gone = poll(oomtrace_tests::PATIENCE, || (!Path::new(&cgroup).exists()).then_some(()));
     assert!(gone.is_some(), "{cgroup} remains");
+    srun.stderr
 }
 
 fn a_stuck_daemon_is_waited_for_once_a_step(lab: &Lab) {
     let daemon = Pid::from_raw(lab.tracer().pid().cast_signed());
     // On cgroup v1 a task asks only if it lost a process itself, so each of them does.
-    let step = "flock lock workload grow; exit 0";
+    let step = "flock lock workload grow; echo >>killed
+                until [ $(wc -l <killed) = 6 ]; do sleep 0.1; done";
     let script = format!("WAIT_MS=150 srun sh -c '{step}' 2>step.err; workload mark done await go");
     kill(daemon, Signal::SIGSTOP).unwrap();
     let job = lab.submit(lab.alice, "--mem=60M -n6", &script);

@@ -71,12 +71,8 @@ fn victim(event: &Event) -> Option<u32> {
     event.process.as_ref().filter(|_| event.action() == Action::OomKill).map(|victim| victim.pid)
 }
 
-/// The log has only a cgroup's path. That may lack the job's id, or be a user's imitation.
+/// The log has only a cgroup's path. A folder named by SLUID does not show the job's id.
 fn attribute(mut kill: Event, tracer: &mut Tracer) -> Event {
-    let cgroup = kill.process.as_ref().and_then(|victim| victim.cgroup.as_deref());
-    if cgroup.is_some_and(|path| path.contains("/user@")) {
-        kill.slurm = None;
-    }
     if let Some(slurm) = kill.slurm.as_mut().filter(|slurm| slurm.job_id.is_none()) {
         let same = |job: &Event| job.slurm.as_ref().is_some_and(|job| job.sluid == slurm.sluid);
         slurm.job_id = slurm.sluid.as_ref().and_then(|_| tracer.snapshot(same).first()?.job_id());
