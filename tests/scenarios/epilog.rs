@@ -88,10 +88,10 @@ fn fill_tmpfs(lab: &Lab, block: &str) -> String {
         "[ $SLURM_PROCID = 1 ] && exec workload mark bystander await chained sleep 3
          workload await bystander
          echo 500 >/proc/self/oom_score_adj
-         exec dd if=/dev/zero of=/dev/shm/full bs={block}"
+         exec dd if=/dev/zero of=/dev/shm/full-{block} bs={block}"
     );
     let (job, srun) = lab.srun("--mem=100M -n2", &script);
-    lab.sh(lab.root, "rm /dev/shm/full").ok();
+    lab.sh(lab.root, &format!("rm /dev/shm/full-{block}")).ok();
     assert_says(&srun.stderr, "Detected");
     assert_lacks(&srun.stderr, "epilog");
     let kills = job.kills();

@@ -20,7 +20,7 @@ use crate::{
     slurm::id::JobRef,
 };
 
-const RECENT_KILLS: u32 = 500;
+const RECENT_KILLS: u32 = 200;
 
 /// The node's history as one user may see it. Its methods read the disk.
 pub struct View {
