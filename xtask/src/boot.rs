@@ -21,6 +21,9 @@ const SWAP_BYTES: u64 = 256 << 20;
 const ROOM_FOR_LOGS_BYTES: u64 = 1 << 30;
 const TIME_LIMIT: &str = "30m";
 
+/// With a thread for each CPU, QEMU 7.2 can run a stale breakpoint after the kernel has patched
+/// its own code to attach a probe, and the guest panics.
+const EMULATOR: &str = "tcg,thread=single";
 /// A panic or a lock-up ends QEMU at once.
 const FAIL_FAST: &str = "panic=-1 oops=panic softlockup_panic=1 watchdog_thresh=60";
 /// With random addresses, the emulator would translate every program anew at each start.
@@ -51,7 +54,7 @@ pub fn run(
         }
     })?;
     let Some(status) = status else {
-        let console = command("tail -n 40").arg(logs.join("console.log")).text()?;
+        let console = command("tail -n 60").arg(logs.join("console.log")).text()?;
         bail!("{} panicked, or hung for {TIME_LIMIT}. Its console ends:\n{console}", guest.name);
     };
     command("tar -xf").arg(scratch.path().join("logs.tar")).arg("-C").arg(&logs).run()?;
@@ -89,7 +92,7 @@ fn qemu(guest: &Guest, image: &Path, scratch: &Path, logs: &Path) -> Result<Comm
         guest.cgroup
     );
     let mut qemu = command(&format!(
-        "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -smp 2,sockets=2 \
+        "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel {EMULATOR} -smp 2,sockets=2 \
          -m {MEMORY_MIB} -nodefaults -display none -no-reboot"
     ));
     qemu.arg("-kernel").arg(image.join("vmlinuz")).arg("-initrd").arg(image.join("initrd"));
