@@ -39,7 +39,22 @@ pub fn show(what: impl Display, figure: impl Display) {
 }
 
 pub fn judge(what: impl Display, figure: impl Display, target: &str, is_met: bool) {
-    let verdict = if is_met { "met" } else { "MISSED" };
+    judge_margin(what, figure, target, if is_met { 1.0 } else { -1.0 }, 0.0);
+}
+
+/// `margin` is how far inside its target a figure is, give or take `noise`.
+pub fn judge_margin(
+    what: impl Display,
+    figure: impl Display,
+    target: &str,
+    margin: f64,
+    noise: f64,
+) {
+    let verdict = match margin {
+        _ if margin.abs() < noise => "too noisy to tell",
+        0.0.. => "met",
+        _ => "MISSED",
+    };
     show(what, format!("{:<36} {verdict}: {target}", figure.to_string()));
 }
 

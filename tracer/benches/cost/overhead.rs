@@ -10,7 +10,7 @@ use aya::{
 use oomtrace::{event::Action, size::Size};
 
 use crate::{
-    figures::{Sample, at_most, judge, show},
+    figures::{Sample, at_most, judge, judge_margin, show},
     site::Site,
     tool::Tool,
     work::{FAULTED_BYTES, Work},
@@ -23,11 +23,16 @@ pub fn faults(site: &Site) -> Result<()> {
     for (tool, added) in tools.iter().zip(&added) {
         show(format!("{tool} adds"), added.describe("%"));
     }
-    let [floor, ours, bpftrace] = added.map(|added| added.median());
-    for (name, theirs, most) in [("the floor", floor, 1.25), ("bpftrace", bpftrace, 1.0 / 3.0)] {
-        let (figure, target) =
-            (format!("{:.2} times", ours / theirs), format!("at most {most:.2}"));
-        judge(format!("oomtrace against {name}"), figure, &target, ours <= theirs * most);
+    let [floor, ours, bpftrace] = &added;
+    for (tool, theirs, most) in [(Tool::Floor, floor, 1.25), (Tool::Bpftrace, bpftrace, 1.0 / 3.0)]
+    {
+        judge_margin(
+            format!("oomtrace against {tool}"),
+            format!("{:.2} times", ours.median() / theirs.median()),
+            &format!("at most {most:.2}"),
+            theirs.median() * most - ours.median(),
+            ours.uncertainty().hypot(theirs.uncertainty() * most),
+        );
     }
     tools.into_iter().try_for_each(|tool| profile(site, tool, Work::Faults))
 }
@@ -83,7 +88,8 @@ pub fn real_work(site: &Site) -> Result<()> {
 pub fn storm(site: &Site) -> Result<()> {
     let (noise, [added]) = compare(site, Work::Storm, [Tool::Daemon], 30.0)?;
     show("nothing, against itself", noise.describe("%"));
-    judge("oomtrace adds", added.describe("%"), "at most 3%", added.median() <= 3.0);
+    let margin = 3.0 - added.median();
+    judge_margin("oomtrace adds", added.describe("%"), "at most 3%", margin, added.uncertainty());
 
     let (daemon, job) = (Tool::Daemon.start(site)?, site.job(1)?);
     let (start, cpu_before) = (Instant::now(), daemon.cpu_seconds()?);

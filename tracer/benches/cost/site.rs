@@ -178,7 +178,7 @@ impl Drop for Job<'_> {
             sleeper.kill().and_then(|()| sleeper.wait()).ok();
         }
         // What stays is removed with the sandbox, which also says so if it cannot.
-        self.site.hierarchy.remove(&self.cgroup).ok();
+        self.site.hierarchy.destroy(&self.cgroup).ok();
     }
 }
 
