@@ -29,11 +29,9 @@ struct Options {
     /// The `oomtrace` to measure
     #[arg(long, value_name = "PATH", hide = true, default_value = env!("CARGO_BIN_EXE_oomtrace"))]
     binary: PathBuf,
-    /// Be a job's process: enter the cgroup of the file in `--enter`, and do this
-    #[arg(long, hide = true, requires = "enter")]
-    work: Option<Work>,
+    /// Be a job's process, and do this
     #[arg(long, hide = true)]
-    enter: Option<PathBuf>,
+    work: Option<Work>,
     /// Be the floor: attach its probe and wait
     #[arg(long, hide = true)]
     floor: bool,
@@ -78,8 +76,8 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> Result<ExitCode> {
-    if let Some((work, cgroup)) = options.work.zip(options.enter.as_ref()) {
-        return work.perform(cgroup).map(|()| ExitCode::SUCCESS);
+    if let Some(work) = options.work {
+        return work.perform().map(|()| ExitCode::SUCCESS);
     }
     if options.floor {
         return tool::be_the_floor().map(|()| ExitCode::SUCCESS);

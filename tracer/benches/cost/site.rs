@@ -2,11 +2,14 @@
 
 use std::{
     cell::Cell,
-    env, fs,
+    env,
+    ffi::OsStr,
+    fs,
     io::Write,
     path::{Path, PathBuf},
     process::{self, Child, Command, Stdio},
     sync::atomic::{AtomicBool, Ordering},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -117,10 +120,13 @@ impl Job<'_> {
     pub fn idle(mut self) -> Result<Self> {
         for task in 0..self.tasks {
             check_interrupt()?;
-            let sleeper = Command::new("sleep").arg("1h").spawn()?;
-            let pid = sleeper.id().to_string();
+            let sleeper = self.command(task, "sleep").arg("1h").spawn()?;
             self.sleepers.push(sleeper);
-            fs::write(self.entrance(task), pid)?;
+        }
+        while self.site.hierarchy.all_pids(&self.cgroup).len() < self.sleepers.len() {
+            let ended = self.sleepers.iter_mut().any(|child| !matches!(child.try_wait(), Ok(None)));
+            ensure!(!ended, "a process could not enter its task's cgroup");
+            thread::sleep(Duration::from_millis(20));
         }
         Ok(self)
     }
@@ -128,8 +134,8 @@ impl Job<'_> {
     /// The command that does this work in task 0.
     pub fn worker(&self, work: Work) -> Result<Command> {
         let name = work.to_possible_value().expect("no work is skipped");
-        let mut command = Command::new(env::current_exe()?);
-        command.args(["--work", name.get_name(), "--enter"]).arg(self.entrance(0));
+        let mut command = self.command(0, env::current_exe()?);
+        command.args(["--work", name.get_name()]);
         Ok(command)
     }
 
@@ -167,8 +173,12 @@ impl Job<'_> {
         cgroup::child(&self.step(), &format!("task_{task}"))
     }
 
-    fn entrance(&self, task: u64) -> PathBuf {
-        self.site.hierarchy.dir(&self.task(task)).join("cgroup.procs")
+    /// As under Slurm, the program is executed once its process is in the task's cgroup.
+    fn command(&self, task: u64, program: impl AsRef<OsStr>) -> Command {
+        let entrance = self.site.hierarchy.dir(&self.task(task)).join("cgroup.procs");
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"echo 0 >"$0" && exec "$@""#]).arg(entrance).arg(program);
+        command
     }
 }
 

@@ -4,7 +4,6 @@ use std::{
     fmt::Write,
     fs,
     hint::black_box,
-    path::Path,
     process::Command,
     thread,
     time::{Duration, Instant},
@@ -40,8 +39,7 @@ impl Work {
         }
     }
 
-    pub fn perform(self, entrance: &Path) -> Result<()> {
-        fs::write(entrance, "0")?;
+    pub fn perform(self) -> Result<()> {
         // The fastest of several short passes is the one that the machine's other work spared.
         let passes = if matches!(self, Self::Faults | Self::Multiply) { 6 } else { 1 };
         let mut fastest = Duration::MAX;
