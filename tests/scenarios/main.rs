@@ -20,6 +20,7 @@ mod report;
 mod run;
 mod slurm_says;
 mod socket;
+mod stress;
 mod usage;
 mod victims;
 mod watch;

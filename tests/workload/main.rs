@@ -71,6 +71,14 @@ fn perform(words: &mut Words) -> Result<()> {
                     return Ok(());
                 }
             }
+            "storm" => {
+                for _ in 0..words.take::<u32>()? {
+                    if is_child_among(1)? {
+                        return Ok(());
+                    }
+                    wait()?;
+                }
+            }
             "threads" => (0..words.take::<u32>()?).for_each(|_| idle_thread()),
             "as-thread" => {
                 let name = CString::new(words.take::<String>()?)?;

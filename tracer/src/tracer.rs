@@ -231,6 +231,9 @@ impl Tracer {
             self.kernel.probes.request(request::SET_LAZY, key, bytes)?;
         }
         self.ledger.tidy(since_boot());
+        if self.ledger.shrink() {
+            release_free_memory();
+        }
         Ok(())
     }
 
@@ -270,7 +273,7 @@ impl Tracer {
     }
 }
 
-/// Parsing the kernel's BTF takes far more memory than tracing does.
+/// Parsing the kernel's BTF, or a job of thousands of tasks, takes far more memory than the rest.
 fn release_free_memory() {
     // SAFETY: this only asks the allocator to return its free pages.
     #[cfg(target_env = "gnu")]

@@ -315,6 +315,16 @@ impl Ledger {
         self.environments.retain(|_, (began, _)| time.saturating_sub(*began) < 2_000_000_000);
     }
 
+    /// Gives up the room of many cgroups that have gone, and says whether it did.
+    pub fn shrink(&mut self) -> bool {
+        let is_roomy = self.tree.cgroups.capacity() > 4 * self.tree.cgroups.len() + 256;
+        if is_roomy {
+            self.tree.cgroups.shrink_to_fit();
+            self.command_names.shrink_to_fit();
+        }
+        is_roomy
+    }
+
     /// For a few of the cgroups that have cache, how much of it is really `MADV_FREE` memory.
     /// One process's shows at each sample, but only `memory.stat` has that of several.
     pub fn lazy_bytes(&mut self, time: u64, lookup: &impl Lookup) -> Vec<(Key, u64)> {

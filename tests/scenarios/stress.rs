@@ -1,0 +1,205 @@
+//! The tracer under more than a node should ever ask of it.
+
+use std::{fs, thread, time::Duration};
+
+use aya::maps::{HashMap, Map, MapData, MapInfo};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use oomtrace_tests::{
+    Cgroup, Fields, Lab, Need, Setup, Tracer, assert_says, json, scenarios, wait_for,
+};
+use serde_json::Value;
+
+/// What a tracer sees is the whole machine, so these keep the lab's other tracers out of it.
+fn apart() -> Setup {
+    Setup::new().without_daemon().alone()
+}
+
+scenarios! {
+    a_storm_of_200_000_processes_hides_none_of_50_kills: apart().needs(Need::Native),
+    what_a_stopped_tracer_drops_is_counted_and_is_never_a_kill: apart().needs(Need::Native),
+    many_cgroups_come_and_go_and_leave_nothing_behind: apart().needs(Need::Native),
+    past_its_limit_of_cgroups_it_says_so_and_still_reports_kills: apart().needs(Need::Native),
+    a_process_whose_proc_files_hang_stalls_nothing: apart(),
+    a_step_of_the_wall_clock_changes_no_order_or_duration: apart().needs(Need::Guest),
+}
+
+/// Forks so many times under the name `brief`, in two loops side by side.
+fn storm(lab: &Lab, processes: u64) -> String {
+    lab.sh(lab.root, "ln -s /run/lab/bin/workload brief").ok();
+    format!("./brief storm {0} & ./brief storm {0} &", (processes - 2) / 2)
+}
+
+fn a_storm_of_200_000_processes_hides_none_of_50_kills(lab: &Lab) {
+    let script = format!(
+        "{} for i in $(seq 50); do workload grow; sleep 0.1; done; wait",
+        storm(lab, 200_000)
+    );
+    let job = lab.sbatch("--mem=60M -c2", &script);
+
+    job.end().assert(json!({"oom_kills": 50, "oomtrace.complete": true}));
+    assert_eq!(job.kills().len(), 50);
+    let task = job.task_end("batch", 0);
+    task.row("commands", json!({"name": "brief"})).assert(json!({"count": 200_000}));
+    task.row("commands", json!({"name": "workload"})).assert(json!({"count": 50}));
+}
+
+fn what_a_stopped_tracer_drops_is_counted_and_is_never_a_kill(lab: &Lab) {
+    let tracer = lab.trace("watch --json --exits all");
+    let script = format!(
+        "workload mark ready await stopped; {} wait; for i in $(seq 20); do workload grow; done
+         workload mark stormed await continued",
+        storm(lab, 20_000)
+    );
+    let job = lab.submit(lab.alice, "--mem=60M -c2", &script);
+    let signal = |signal| kill(Pid::from_raw(tracer.pid().cast_signed()), signal).unwrap();
+    lab.await_file("ready");
+    signal(Signal::SIGSTOP);
+    lab.write("stopped", "");
+    lab.await_file("stormed");
+    signal(Signal::SIGCONT);
+    let lost = tracer.event(json!({"event.action": "events_lost", "lost.kills": 0}));
+    // The next tick takes up the commands whose announcement was among the lost.
+    thread::sleep(Duration::from_secs(2));
+    lab.write("continued", "");
+
+    let of_job = |action| json!({"event.action": action, "slurm.job_id": job.id});
+    tracer.event(of_job("job_end")).assert(json!({"oom_kills": 20, "oomtrace.complete": false}));
+    assert_eq!(tracer.events(of_job("oom_kill")).len(), 20);
+    let exits =
+        tracer.events(json!({"slurm.job_id": job.id, "process.name": "brief"})).len() as u64;
+    assert!(exits < 20_000 && exits + lost.number("lost.records") >= 20_000, "{exits} and {lost}");
+    tracer
+        .event(of_job("task_end"))
+        .row("commands", json!({"name": "brief"}))
+        .assert(json!({"count": 20_000}));
+}
+
+/// A job's folder, made as Slurm would make it.
+fn job_by_hand<'a>(lab: &Lab<'a>) -> (u32, Cgroup<'a>) {
+    let id = fastrand::u32(100_000_000..200_000_000);
+    (id, with_children(lab, Cgroup::new(lab, "by-hand")).child(&format!("job_{id}")))
+}
+
+fn step_by_hand<'a>(lab: &Lab<'a>) -> (u32, Cgroup<'a>) {
+    let (id, job) = job_by_hand(lab);
+    (id, with_children(lab, with_children(lab, job).child("step_0")))
+}
+
+fn with_children<'a>(lab: &Lab, cgroup: Cgroup<'a>) -> Cgroup<'a> {
+    if lab.node.has(Need::CgroupV2) {
+        cgroup.write("cgroup.subtree_control", "+memory");
+    }
+    cgroup
+}
+
+fn remove(cgroup: &Cgroup) {
+    fs::remove_dir(cgroup.path()).unwrap();
+}
+
+/// The entries in the tracer's map of cgroups, its open descriptors, and its heap in KiB.
+fn holdings(tracer: &Tracer) -> (usize, usize, u64) {
+    let number = |path, key: &str| -> Option<u64> {
+        let text = fs::read_to_string(path).ok()?;
+        text.lines()
+            .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
+    };
+    let files: Vec<_> =
+        fs::read_dir(format!("/proc/{}/fdinfo", tracer.pid())).unwrap().flatten().collect();
+    let mut maps =
+        files.iter().filter_map(|file| number(file.path(), "map_id:")).map(|id| id as u32);
+    let id = maps.find(|&id| MapInfo::from_id(id).unwrap().name() == b"GROUPS").unwrap();
+    let groups = HashMap::<_, u64, [u8; size_of::<tracer_common::Group>()]>::try_from(
+        Map::HashMap(MapData::from_id(id).unwrap()),
+    );
+    let heap = number(format!("/proc/{}/status", tracer.pid()).into(), "RssAnon:");
+    (groups.unwrap().keys().count(), files.len(), heap.unwrap())
+}
+
+fn many_cgroups_come_and_go_and_leave_nothing_behind(lab: &Lab) {
+    let (groups, descriptors, heap) = holdings(lab.tracer());
+    let (id, step) = step_by_hand(lab);
+    let tasks: Vec<_> = (0..4096).map(|task| step.child(&format!("task_{task}"))).collect();
+    let script = format!(
+        "for task in {}/task_*; do echo 0 >$task/cgroup.procs; /bin/true; done",
+        step.path().display()
+    );
+    lab.sh(lab.root, &script).ok();
+    assert!(holdings(lab.tracer()).0 >= 4096 + 2);
+    tasks.iter().for_each(remove);
+    (0..100_000).for_each(|task| remove(&step.child(&format!("task_{task}"))));
+    remove(&step);
+    remove(&step.above("step_"));
+
+    let of_job = |action| json!({"event.action": action, "slurm.job_id": id});
+    lab.tracer().event(of_job("job_end")).assert(json!({"oomtrace.complete": true}));
+    assert_eq!(lab.tracer().events(of_job("task_end")).len(), 4096);
+    wait_for("the tracer to hold what it held", || {
+        let now = holdings(lab.tracer());
+        (now.0 <= groups && now.1 == descriptors && now.2 < heap + 2048).then_some(())
+    });
+}
+
+fn past_its_limit_of_cgroups_it_says_so_and_still_reports_kills(lab: &Lab) {
+    let (_, step) = step_by_hand(lab);
+    let tasks: Vec<_> = (0..16_384).map(|task| step.child(&format!("task_{task}"))).collect();
+    let job = lab.sbatch("--mem=60M", "workload grow");
+    tasks.iter().for_each(remove);
+
+    let lost = lab.tracer().events(json!({"event.action": "events_lost"}));
+    assert_says(
+        &lost.iter().map(|event| event.text("message")).collect::<String>(),
+        "more than 16384 cgroups",
+    );
+    job.kill().assert(json!({
+        "slurm.step": "batch", "slurm.task": 0, "user.id": lab.alice.uid.to_string(),
+        "oom.level": "job", "oom.cause": "one_process", "oomtrace.complete": false,
+    }));
+}
+
+/// These files take the process's memory lock. A pipe with no writer hangs as a held lock does.
+fn a_process_whose_proc_files_hang_stalls_nothing(lab: &Lab) {
+    let job = lab.submit(lab.alice, "--mem=60M", "workload touch 20 mark ready await stuck grow");
+    let pid = lab.marked("ready");
+    let hang = format!(
+        "mkfifo pipe; for file in cmdline environ maps smaps; do mount --bind pipe /proc/{pid}/$file; done"
+    );
+    lab.sh(lab.root, &format!("set -e; {hang}")).ok();
+    lab.sh(lab.root, &format!("timeout 1 cat /proc/{pid}/cmdline")).exits(124);
+    let late = lab.trace("watch --json");
+    lab.write("stuck", "");
+
+    for tracer in [lab.tracer(), &late] {
+        let kill = tracer.event(json!({"event.action": "oom_kill", "slurm.job_id": job.id}));
+        kill.assert(json!({"process.pid": pid, "process.executable": "/run/lab/bin/workload"}));
+    }
+    job.wait();
+}
+
+fn a_step_of_the_wall_clock_changes_no_order_or_duration(lab: &Lab) {
+    let (id, job) = job_by_hand(lab);
+    job.limit(Some(40));
+    let script = format!(
+        "echo 0 >{}/cgroup.procs; workload grow; sleep 1 & date -s '-1 hour'; wait; workload grow",
+        job.path().display()
+    );
+    lab.sh(lab.root, &script).exits(137);
+    remove(&job);
+    let end = lab.tracer().event(json!({"event.action": "job_end", "slurm.job_id": id}));
+    lab.sh(lab.root, "date -s '+1 hour'").ok();
+
+    let time =
+        |event: &Value, path| event.text(path).parse::<jiff::Timestamp>().unwrap().as_second();
+    let [first, second] =
+        &lab.tracer().events(json!({"event.action": "oom_kill", "slurm.job_id": id}))[..]
+    else {
+        panic!("there were two kills");
+    };
+    assert!(first.number("event.sequence") < second.number("event.sequence"));
+    assert!((3500..3600).contains(&(time(first, "@timestamp") - time(second, "@timestamp"))));
+    assert!((1..100).contains(&(time(&end, "event.end") - time(&end, "event.start"))), "{end}");
+    let slept = end.row("commands", json!({"name": "sleep"})).at("wall_seconds").as_f64().unwrap();
+    assert!((1.0..10.0).contains(&slept), "{end}");
+}
