@@ -8,6 +8,7 @@ scenarios! {
     tasks_that_grow_alike_share_the_blame,
     a_pool_of_forked_workers_adds_up,
     a_steps_limit_fills_while_the_job_has_room,
+    the_full_limit_is_found_on_a_kernel_that_does_not_show_it,
     one_step_loses_a_process_to_the_growth_of_another,
     a_private_tmpfs_is_named_as_the_job_sees_it: Setup::new()
         .needs(Need::Slurm(21, 8))
@@ -51,6 +52,15 @@ fn a_steps_limit_fills_while_the_job_has_room(lab: &Lab) {
     job.task_end("0", 0).assert(json!({"memory.limit_bytes": 60 * MIB}));
     assert_says(&job.explanation(), "The step's limit of 60 MiB");
     assert_says(&job.explanation(), "the job has room");
+}
+
+fn the_full_limit_is_found_on_a_kernel_that_does_not_show_it(lab: &Lab) {
+    let tracer = lab.trace("watch --json --levels-by-headroom");
+    let job = lab.sbatch("--mem=80M", "srun --mem=40M workload grow; workload grow");
+    for (step, level) in [("0", "step"), ("batch", "job")] {
+        let kill = json!({"event.action": "oom_kill", "slurm.job_id": job.id, "slurm.step": step});
+        tracer.event(kill).assert(json!({"oom.level": level, "oom.cause": "one_process"}));
+    }
 }
 
 fn one_step_loses_a_process_to_the_growth_of_another(lab: &Lab) {

@@ -68,6 +68,10 @@ extern "C" fn begin(victim: u64) -> u64 {
     trigger.write_name(&mut scene.oom.trigger_thread);
     let Some(reclaim) = RECLAIMS.entry(trigger.tid()) else { return 1 };
     scene.reclaimed_at = reclaim.time;
+    let holds_victim = reclaim.memcg != 0 && Task(victim).memcg().is_within(Memcg(reclaim.memcg));
+    if reclaim.full == full::CGROUP && !holds_victim {
+        return 1;
+    }
     (scene.oom.full, scene.oom.numa_nodes) = (reclaim.full, reclaim.numa_nodes);
     if reclaim.full == full::CGROUP {
         (scene.full, scene.oom.full_key) = (reclaim.memcg, Memcg(reclaim.memcg).key());

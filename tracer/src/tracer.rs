@@ -37,6 +37,9 @@ pub struct Options {
     /// Where to sample from, for comparing the two
     #[arg(long, hide = true, value_enum, default_value_t = ChargeHook::Best, env = "OOMTRACE_CHARGE_HOOK")]
     pub charge_hook: ChargeHook,
+    /// Find the full limit as on a kernel that does not show it, for testing that
+    #[arg(long, hide = true)]
+    pub levels_by_headroom: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -87,6 +90,7 @@ impl Tracer {
             large_bytes: if options.exits == Exits::All { 0 } else { options.large.0 },
             near_limit_percent: options.near_limit,
             may_use_fentry: options.charge_hook == ChargeHook::Best,
+            levels_by_headroom: options.levels_by_headroom,
         };
         let mut ledger = Ledger::new(Node {
             name: host.name.split('.').next().unwrap_or_default().into(),
@@ -105,7 +109,7 @@ impl Tracer {
         }
         if !probes.sees_levels {
             start.notes.push(
-                "This kernel does not show which limit was full, so kills have no level or cause."
+                "This kernel does not show which limit was full, so the one with the least room is named."
                     .into(),
             );
         }

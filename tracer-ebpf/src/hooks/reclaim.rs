@@ -9,7 +9,7 @@ use aya_ebpf::{
 use bytemuck::{Pod, Zeroable};
 use tracer_common::record::full;
 
-use crate::kernel::{Entries, Memcg, Task, now};
+use crate::kernel::{Entries, MAX_DEPTH, Memcg, Task, now};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -24,19 +24,51 @@ pub struct Reclaim {
 #[map]
 pub static RECLAIMS: LruHashMap<u32, Reclaim> = LruHashMap::with_max_entries(32_768, 0);
 
-/// `mm_vmscan_memcg_reclaim_begin` and `mm_vmscan_direct_reclaim_begin`
+/// `mm_vmscan_memcg_reclaim_begin`
 #[raw_tracepoint]
-fn on_reclaim(_: RawTracePointContext) {
+fn on_limit_reclaim(_: RawTracePointContext) {
     let task = Task::current();
-    let (full, Memcg(memcg), numa_nodes) = match task.reclaim_target() {
-        Some((Memcg(0), nodes)) => (full::NODES, Memcg(0), nodes),
-        Some((memcg, nodes)) => (full::CGROUP, memcg, nodes),
-        None => (full::UNKNOWN, Memcg(0), 0),
-    };
-    let reclaim = Reclaim { time: now(), full, memcg, numa_nodes };
+    let Memcg(memcg) = task.reclaim_target().unwrap_or_else(|| fullest(task.memcg()));
+    note(task, Reclaim { time: now(), full: full::CGROUP, memcg, numa_nodes: 0 });
+}
+
+/// `mm_vmscan_direct_reclaim_begin`
+#[raw_tracepoint]
+fn on_node_reclaim(_: RawTracePointContext) {
+    let task = Task::current();
+    note(
+        task,
+        Reclaim { time: now(), full: full::NODES, memcg: 0, numa_nodes: task.reclaim_nodes() },
+    );
+}
+
+#[inline(always)]
+fn note(task: Task, reclaim: Reclaim) {
     match RECLAIMS.entry(task.tid()) {
         Some(last) => *last = reclaim,
         // Without an entry, a kill says that its level is unknown.
         None => _ = RECLAIMS.insert(task.tid(), reclaim, 0),
     }
+}
+
+/// For kernels that do not show the target, as some of RHEL 8's. A charge has just failed, at the
+/// innermost of the cgroups with the least room. Null if none is nearly full.
+#[inline(always)]
+fn fullest(mut memcg: Memcg) -> Memcg {
+    let mut fullest = 0;
+    for _ in 0..MAX_DEPTH {
+        if memcg.is_null() {
+            break;
+        }
+        (fullest, memcg) = (fuller(fullest, memcg.0), memcg.parent());
+    }
+    Memcg(fullest)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn fuller(inner: u64, outer: u64) -> u64 {
+    let room = |memcg: Memcg| memcg.max().saturating_sub(memcg.usage() as u64);
+    let least = if inner == 0 { 4 << 20 } else { room(Memcg(inner)) };
+    if room(Memcg(outer)) < least { outer } else { inner }
 }

@@ -126,22 +126,25 @@ impl Task {
         Mount::of_path(self.get::<u64>(at!(task_fs)) + at!(fs_root))
     }
 
-    /// During a reclaim: the cgroup whose limit forced it, or null, and the NUMA nodes allowed.
+    /// Its `scan_control` during a reclaim, on kernels that lead to it.
     #[inline(always)]
-    pub fn reclaim_target(self) -> Option<(Memcg, u64)> {
-        let state: u64 = self.get(at!(task_reclaim_state));
-        if state == 0 || layout!(scan_reclaim_state) == 0 {
-            return None;
-        }
-        let scan = state - layout!(scan_reclaim_state);
-        let policy = match read(scan + at!(scan_nodes)) {
-            0 => u64::MAX,
-            nodes => read(nodes),
-        };
-        Some((
-            Memcg(read(scan + at!(scan_target))),
-            policy & self.get::<u64>(at!(task_mems_allowed)),
-        ))
+    fn scan(self) -> Option<u64> {
+        let (state, offset) =
+            (self.get::<u64>(at!(task_reclaim_state)), layout!(scan_reclaim_state));
+        (state != 0 && offset != 0).then(|| state - offset)
+    }
+
+    /// The cgroup whose limit forced its reclaim.
+    #[inline(always)]
+    pub fn reclaim_target(self) -> Option<Memcg> {
+        Some(Memcg(read(self.scan()? + at!(scan_target))))
+    }
+
+    /// The NUMA nodes that its cpuset and its memory policy allow its reclaim.
+    #[inline(always)]
+    pub fn reclaim_nodes(self) -> u64 {
+        let policy = self.scan().map_or(0, |scan| read(scan + at!(scan_nodes)));
+        self.get::<u64>(at!(task_mems_allowed)) & if policy == 0 { u64::MAX } else { read(policy) }
     }
 
     /// The `si_code` of a signal's information.

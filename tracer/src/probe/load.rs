@@ -11,16 +11,17 @@ use bytemuck::bytes_of;
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use tracer_common::{Config, layout::Layout};
 
-/// Each program with its tracepoints. What ends something is attached before what begins it.
-const HOOKS: [(&str, &[&str]); 8] = [
-    ("on_request", &[]),
-    ("on_exit", &["sched_process_exit"]),
-    ("on_rmdir", &["cgroup_rmdir"]),
-    ("on_mkdir", &["cgroup_mkdir"]),
-    ("on_exec", &["sched_process_exec"]),
-    ("on_reclaim", &["mm_vmscan_memcg_reclaim_begin", "mm_vmscan_direct_reclaim_begin"]),
-    ("on_signal", &["signal_generate"]),
-    ("on_victim", &["mark_victim"]),
+/// Each program with its tracepoint. What ends something is attached before what begins it.
+const HOOKS: [(&str, Option<&str>); 9] = [
+    ("on_request", None),
+    ("on_exit", Some("sched_process_exit")),
+    ("on_rmdir", Some("cgroup_rmdir")),
+    ("on_mkdir", Some("cgroup_mkdir")),
+    ("on_exec", Some("sched_process_exec")),
+    ("on_limit_reclaim", Some("mm_vmscan_memcg_reclaim_begin")),
+    ("on_node_reclaim", Some("mm_vmscan_direct_reclaim_begin")),
+    ("on_signal", Some("signal_generate")),
+    ("on_victim", Some("mark_victim")),
 ];
 const PER_PAGE: &str = "mm_page_alloc";
 const PER_BATCH: &str = "page_counter_try_charge";
@@ -36,8 +37,8 @@ pub fn load(layout: &Layout, config: &Config) -> Result<Ebpf> {
         .override_global(aya_log::LEVEL, &log_level, false)
         .load(aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/tracer-ebpf")))
         .map_err(|error| refusal("the probes' maps", error.into()))?;
-    for (program, tracepoints) in HOOKS {
-        attach(&mut ebpf, program, tracepoints)?;
+    for (program, tracepoint) in HOOKS {
+        attach(&mut ebpf, program, tracepoint)?;
     }
     Ok(ebpf)
 }
@@ -53,7 +54,7 @@ pub fn attach_sampler(ebpf: &mut Ebpf, may_use_fentry: bool) -> Result<&'static 
             ),
         }
     }
-    attach(ebpf, "on_page_alloc", &[PER_PAGE])?;
+    attach(ebpf, "on_page_alloc", Some(PER_PAGE))?;
     Ok(PER_PAGE)
 }
 
@@ -64,11 +65,11 @@ fn attach_fentry(ebpf: &mut Ebpf) -> Result<()> {
     Ok(())
 }
 
-fn attach(ebpf: &mut Ebpf, name: &str, tracepoints: &[&str]) -> Result<()> {
+fn attach(ebpf: &mut Ebpf, name: &str, tracepoint: Option<&str>) -> Result<()> {
     let program: &mut RawTracePoint =
         ebpf.program_mut(name).context("a probe is missing")?.try_into()?;
     program.load().map_err(|error| refusal(&format!("the probe {name}"), error.into()))?;
-    for tracepoint in tracepoints {
+    if let Some(tracepoint) = tracepoint {
         program
             .attach(tracepoint)
             .map_err(|error| refusal(&format!("a probe on {tracepoint}"), error.into()))?;

@@ -32,6 +32,7 @@ pub struct Settings<'a> {
     pub large_bytes: u64,
     pub near_limit_percent: u8,
     pub may_use_fentry: bool,
+    pub levels_by_headroom: bool,
 }
 
 pub struct Probes {
@@ -50,7 +51,10 @@ pub struct Probes {
 
 impl Probes {
     pub fn attach(settings: &Settings) -> Result<Self> {
-        let layout = btf::kernel_layout()?;
+        let mut layout = btf::kernel_layout()?;
+        if settings.levels_by_headroom {
+            layout.scan_reclaim_state = 0;
+        }
         let mut ebpf = load::load(&layout, &config(settings)?)?;
         let charge_hook = load::attach_sampler(&mut ebpf, settings.may_use_fentry)?;
         let logger = log::log_enabled!(log::Level::Debug)
