@@ -1,122 +1,142 @@
-//! Finds the kernel's layout in its BTF. Every choice here is by what BTF shows, not by version.
+//! Members and constants from the kernel's BTF. aya hides members, and a parser that builds every
+//! type takes longer than all the rest of the start. This one only notes where each type is.
+//!
+//! The format is in the kernel's `Documentation/bpf/btf.rst`.
 
-use anyhow::{Context, Result, ensure};
-use btf_rs::{Btf, BtfType, Type};
-use tracer_common::layout::{LISTS, Layout, MAX_ZONES, Member, Offsets, RSS_COUNTERS};
+use std::collections::HashMap;
 
-const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+const INT: u32 = 1;
+const ARRAY: u32 = 3;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const ENUM: u32 = 6;
+/// Typedefs, qualifiers and tags.
+const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 
-pub fn kernel_layout() -> Result<Layout> {
-    let bytes = std::fs::read(KERNEL_BTF).ok().with_context(|| {
-        format!("cannot read {KERNEL_BTF}: boot a kernel built with CONFIG_DEBUG_INFO_BTF, such as that of RHEL 8.5 or Debian 11 and later")
-    })?;
-    let btf = Btf::from_bytes(&bytes).with_context(|| format!("cannot parse {KERNEL_BTF}"))?;
-    Types(btf).layout().context("this kernel is not supported")
+pub struct Btf<'a> {
+    /// By id, which begins at 1.
+    types: Vec<Type<'a>>,
+    names: &'a [u8],
+    /// Structs and enums by name. One name can belong to several.
+    named: HashMap<&'a [u8], Vec<Type<'a>>>,
 }
 
-struct Types(Btf);
+/// The 32-bit words of a type: its name, kind and size, and then what its kind adds.
+#[derive(Clone, Copy)]
+pub struct Type<'a>(&'a [[u8; 4]]);
 
-impl Types {
-    fn layout(&self) -> Result<Layout> {
-        for (name, names) in [("lru_list", &LISTS[..]), ("", &RSS_COUNTERS[..])] {
-            for (value, member) in (0..).zip(names) {
-                ensure!(self.constant(name, member)? == value, "its {member} is not {value}");
-            }
-        }
-        ensure!(self.offset(&["mem_cgroup.css"])? == 0, "its mem_cgroup does not begin with css");
-        let zones = self.constant("zone_type", "__MAX_NR_ZONES")?;
-        ensure!(zones as usize <= MAX_ZONES, "it has more than {MAX_ZONES} zones");
+impl Type<'_> {
+    fn word(self, index: usize) -> u32 {
+        self.0.get(index).map_or(0, |&word| u32::from_ne_bytes(word))
+    }
 
-        // Since Linux 6.2 a process's counters are per CPU.
-        let (rss_size, rss_value) = match self.member("mm_struct.rss_stat.count") {
-            Some(_) => (8, 0),
-            None => {
-                (self.size(&self.named("percpu_counter")?), self.offset(&["percpu_counter.count"])?)
-            }
+    fn kind(self) -> u32 {
+        self.word(1) >> 24 & 0x1f
+    }
+
+    /// The members of a struct or enum, each of so many words.
+    fn members(self, words: usize) -> impl Iterator<Item = Self> {
+        self.0[3..].chunks(words).map(Type)
+    }
+}
+
+impl<'a> Btf<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let header = Type(bytes.as_chunks().0);
+        let section = |index| {
+            let start = header.word(1) as usize + header.word(index) as usize;
+            bytes.get(start..start + header.word(index + 1) as usize)
         };
-        // Two rows of zones make a generation, whether BTF shows the array flat or nested.
-        let (node_generations, generations) = self
-            .member("mem_cgroup_per_node.lruvec.lrugen.nr_pages")
-            .map_or((0, 0), |(offset, sizes)| (offset, self.size(&sizes) / (2 * 8 * zones)));
-        Ok(Layout {
-            at: Offsets::resolve(|member| self.offset(member))?,
-            scan_reclaim_state: self.offset(&["scan_control.reclaim_state"]).unwrap_or(0),
-            node_generations,
-            generations,
-            zones,
-            rss_size,
-            rss_value,
-            memory_controller: self.constant("cgroup_subsys_id", "memory_cgrp_id")?,
-            css_online: self.constant("", "CSS_ONLINE")?,
-        })
+        bytes.strip_prefix(&0xeb9f_u16.to_ne_bytes())?;
+        let mut rest = section(2)?.as_chunks().0;
+        let mut btf = Self { types: Vec::new(), names: section(4)?, named: HashMap::new() };
+        while !rest.is_empty() {
+            let (kind, count) = (Type(rest).kind(), Type(rest).word(1) as u16 as usize);
+            let more = match kind {
+                INT | 14 | 17 => 1,
+                ARRAY => 3,
+                STRUCT | UNION | 15 | 19 => 3 * count,
+                ENUM | 13 => 2 * count,
+                2 | 7..=12 | 16 | 18 => 0,
+                _ => return None,
+            };
+            let (words, after) = rest.split_at_checked(3 + more)?;
+            if matches!(kind, STRUCT | ENUM) {
+                btf.named.entry(btf.name(Type(words))).or_default().push(Type(words));
+            }
+            btf.types.push(Type(words));
+            rest = after;
+        }
+        Some(btf)
     }
 
-    fn offset(&self, names: Member) -> Result<u32> {
-        let found = names.iter().find_map(|path| self.member(path));
-        Ok(found.with_context(|| format!("it has no {}", names[0]))?.0)
+    fn name(&self, of: Type) -> &'a [u8] {
+        super::record::until_nul(self.names.get(of.word(0) as usize..).unwrap_or_default())
     }
 
-    fn named(&self, name: &str) -> Result<Type> {
-        let types = self.0.resolve_types_by_name(name).unwrap_or_default();
-        types
-            .into_iter()
-            .find(|found| matches!(found, Type::Struct(_)))
-            .with_context(|| format!("it has no {name}"))
+    fn named(&self, name: &str, kind: u32) -> impl Iterator<Item = Type<'a>> {
+        let all = self.named.get(name.as_bytes()).into_iter().flatten();
+        all.copied().filter(move |found| found.kind() == kind)
     }
 
-    /// The offset and type of `struct.member.member`. A name can belong to several structs.
-    fn member(&self, path: &str) -> Option<(u32, Type)> {
-        let (name, members) = path.split_once('.')?;
-        self.0.resolve_types_by_name(name).ok()?.into_iter().find_map(|outer| {
-            members.split('.').try_fold((0, outer), |(base, outer), name| {
-                self.field(&outer, name).map(|(offset, inner)| (base + offset, inner))
+    fn behind(&self, id: u32) -> Option<Type<'a>> {
+        let found = *self.types.get(id.checked_sub(1)? as usize)?;
+        if ALIASES.contains(&found.kind()) { self.behind(found.word(2)) } else { Some(found) }
+    }
+
+    /// The offset and size of `struct.member.member`, or of a struct itself.
+    pub fn find(&self, path: &str) -> Option<(u32, u32)> {
+        let mut names = path.split('.');
+        let (offset, found) = self.named(names.next()?, STRUCT).find_map(|outer| {
+            names.clone().try_fold((0, outer), |(base, outer), name| {
+                self.member(outer, name).map(|(offset, inner)| (base + offset, inner))
             })
-        })
+        })?;
+        Some((offset, self.size(found)))
     }
 
     /// Looks into anonymous structs and unions too, as C does.
-    fn field(&self, outer: &Type, name: &str) -> Option<(u32, Type)> {
-        let (Type::Struct(outer) | Type::Union(outer)) = outer else { return None };
-        outer.members.iter().find_map(|member| {
-            let (offset, inner) = match &*self.0.resolve_name(member).unwrap_or_default() {
-                "" => self.field(&self.behind(member)?, name)?,
-                found if found == name => (0, self.behind(member)?),
+    fn member(&self, outer: Type<'a>, name: &str) -> Option<(u32, Type<'a>)> {
+        matches!(outer.kind(), STRUCT | UNION).then_some(())?;
+        outer.members(3).find_map(|member| {
+            let (offset, inner) = match self.name(member) {
+                b"" => self.member(self.behind(member.word(1))?, name)?,
+                found if found == name.as_bytes() => (0, self.behind(member.word(1))?),
                 _ => return None,
             };
-            Some((member.bit_offset() / 8 + offset, inner))
+            Some(((member.word(2) & 0xff_ffff) / 8 + offset, inner))
         })
     }
 
-    /// The type that something refers to, with typedefs and qualifiers peeled off.
-    fn behind(&self, referrer: &dyn BtfType) -> Option<Type> {
-        self.0.chained_type_iter(referrer).find(|found| {
-            !matches!(
-                found,
-                Type::Typedef(_) | Type::Const(_) | Type::Volatile(_) | Type::TypeTag(_)
-            )
-        })
-    }
-
-    fn size(&self, of: &Type) -> u32 {
-        match of {
-            Type::Int(int) => int.size() as u32,
-            Type::Struct(of) => of.size() as u32,
-            Type::Array(array) => {
-                array.len() as u32 * self.behind(array).map_or(0, |item| self.size(&item))
-            }
-            _ => 0,
+    fn size(&self, of: Type) -> u32 {
+        match of.kind() {
+            INT | STRUCT | UNION | ENUM => of.word(2),
+            ARRAY => of.word(5) * self.behind(of.word(3)).map_or(0, |item| self.size(item)),
+            _ => size_of::<usize>() as u32,
         }
     }
 
     /// The value of a member of the enum `name`, which is empty for an anonymous one.
-    fn constant(&self, name: &str, member: &str) -> Result<u32> {
-        let types = self.0.resolve_types_by_name(name).unwrap_or_default();
-        let enums = types
-            .into_iter()
-            .filter_map(|found| if let Type::Enum(found) = found { Some(found) } else { None });
-        let mut members = enums.flat_map(|found| found.members);
-        let found =
-            members.find(|found| self.0.resolve_name(found).is_ok_and(|name| name == member));
-        Ok(found.with_context(|| format!("it has no {member}"))?.val())
+    pub fn constant(&self, name: &str, member: &str) -> Option<u32> {
+        let mut members = self.named(name, ENUM).flat_map(|found| found.members(2));
+        members.find(|&found| self.name(found) == member.as_bytes()).map(|found| found.word(1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_running_kernels_well_known_layouts_are_found() {
+        let bytes = std::fs::read("/sys/kernel/btf/vmlinux").unwrap();
+        let btf = Btf::parse(&bytes).unwrap();
+        assert_eq!(btf.find("list_head"), Some((0, 16)));
+        assert_eq!(btf.find("qstr.name"), Some((8, 8)));
+        assert_eq!(btf.find("qstr.hash_len"), Some((0, 8)), "it is in an anonymous union");
+        assert_eq!(btf.find("task_struct.comm").unwrap().1, 16);
+        assert_eq!(btf.find("task_struct.no_such_member"), None);
+        assert_eq!(btf.constant("pid_type", "PIDTYPE_TGID"), Some(1));
+        assert!(Btf::parse(&bytes[..bytes.len() / 2]).is_none());
     }
 }

@@ -1,6 +1,7 @@
 //! The running probes: their records, their maps, and the requests that they answer.
 
 mod btf;
+mod layout;
 mod load;
 mod numa;
 pub mod record;
@@ -51,7 +52,7 @@ pub struct Probes {
 
 impl Probes {
     pub fn attach(settings: &Settings) -> Result<Self> {
-        let mut layout = btf::kernel_layout()?;
+        let mut layout = layout::kernel_layout()?;
         if settings.levels_by_headroom {
             layout.scan_reclaim_state = 0;
         }
