@@ -4,12 +4,11 @@ use std::{mem, time::Duration};
 
 use anyhow::Result;
 use nix::{time::ClockId, unistd::Pid};
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tracer_common::{CommandKey, CommandTotals, Key, Losses, MAX_GROUPS, request};
 
 use crate::{
     cgroup::{Hierarchy, Stat},
-    clock::{self, since_boot},
+    clock::{self, Ticker, since_boot},
     doctor,
     event::{Action, Event, Host, Lost, Stamper},
     ledger::{Ledger, Lookup, Node},
@@ -70,7 +69,7 @@ pub struct Tracer {
     ledger: Ledger,
     host: Host,
     stamper: Stamper,
-    timer: Interval,
+    timer: Ticker,
     ticks: usize,
     /// The losses reported so far, and when they were last looked at.
     losses: (Losses, u64),
@@ -113,8 +112,6 @@ impl Tracer {
                     .into(),
             );
         }
-        let mut timer = interval_at(Instant::now() + TICK, TICK);
-        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut stamper = Stamper::new(host.clone());
         let mut tracer = Self {
             kernel: Kernel { probes, hierarchy },
@@ -122,7 +119,7 @@ impl Tracer {
             host,
             events: vec![stamper.stamp(start)],
             stamper,
-            timer,
+            timer: Ticker::every(TICK)?,
             ticks: 0,
             losses: (Losses::default(), now),
             is_astray: false,
@@ -142,7 +139,7 @@ impl Tracer {
         while self.events.is_empty() {
             tokio::select! {
                 woken = self.kernel.probes.woken() => woken?,
-                _ = self.timer.tick() => self.tick()?,
+                ticked = self.timer.tick() => ticked.and_then(|()| self.tick())?,
             }
             self.fold();
         }
@@ -190,11 +187,17 @@ impl Tracer {
         self.ledger.clock.sync();
         // A job that ends among these records must already know of the loss.
         let loss = self.new_losses();
+        self.events.extend(loss.map(|loss| self.stamper.stamp(loss)));
         for record in records {
             self.ledger.fold(record, &mut self.kernel);
+            self.kernel.probes.make_room();
+            self.stamp_new();
         }
-        let events = loss.into_iter().chain(self.ledger.take_events());
-        self.events.extend(events.map(|event| self.stamper.stamp(event)));
+    }
+
+    fn stamp_new(&mut self) {
+        self.events
+            .extend(self.ledger.take_events().into_iter().map(|event| self.stamper.stamp(event)));
     }
 
     fn new_losses(&mut self) -> Option<Event> {
@@ -273,6 +276,7 @@ impl Tracer {
         // Those that went just now still have their last word in the ring.
         self.fold();
         self.ledger.reconcile(since_boot(), commands, gone, &mut self.kernel);
+        self.stamp_new();
         Ok(())
     }
 }
@@ -299,6 +303,10 @@ impl Lookup for Kernel {
 
     fn take_command(&mut self, key: CommandKey) -> Option<CommandTotals> {
         self.probes.take_command(key)
+    }
+
+    fn untrack(&mut self, key: Key) {
+        self.probes.untrack(key);
     }
 
     fn stat(&self, cgroup: &str) -> Option<Stat> {

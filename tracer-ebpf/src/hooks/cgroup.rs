@@ -42,6 +42,5 @@ fn on_rmdir(context: RawTracePointContext) {
     } else {
         add_upward(key, -group.total);
     }
-    // Only this program removes entries.
     let _ = GROUPS.remove(key);
 }

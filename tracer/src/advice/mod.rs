@@ -13,6 +13,9 @@ use crate::{
     story,
 };
 
+/// Steady growth for less time than this is a program loading its data.
+const LEAK_MS: u64 = 30_000;
+
 /// What was full, seen from the victim's job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Full {
@@ -112,7 +115,7 @@ impl Remedy {
             }
             None if full == Full::Step => Self::MoreForStep { room, within_job: false },
             _ if oom.cause == Some(Cause::OtherStep) => Self::ShareBetweenSteps(room),
-            _ if matches!(Growth::of(&oom.history), Some(Growth::Steady { .. })) => {
+            _ if matches!(Growth::of(&oom.history), Some(Growth::Steady { ms: LEAK_MS.., .. })) => {
                 Self::FindLeak(room)
             }
             _ => Self::More(room),

@@ -25,6 +25,10 @@ impl Ledger {
             if self.scene.id.is_some() {
                 self.scene = Scene::default();
             }
+            // Sums over some of the rows would pass for the whole.
+            if kill.oom.is_whole == 0 {
+                self.scene = Scene::default();
+            }
             self.scene.id = Some(kill.oom.id);
             self.scene.add_up(&self.tree);
             self.scene.stat = path(&kill.full_path).and_then(|cgroup| lookup.stat(&cgroup));
@@ -178,6 +182,10 @@ impl Ledger {
                 place.and_then(|place| place.step.as_deref()),
             ),
         };
+        // Telling these apart takes the other processes.
+        oom.cause.take_if(|cause| {
+            seen.is_whole == 0 && matches!(cause, Cause::OneProcess | Cause::ManyProcesses)
+        });
         if oom.cause == Some(Cause::Tmpfs) {
             oom.mounts = scene.mounts_holding(oom.kinds.shmem_bytes.unwrap_or(0));
         }

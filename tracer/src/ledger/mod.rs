@@ -34,6 +34,7 @@ use crate::{
 pub trait Lookup {
     fn command(&self, key: CommandKey) -> Option<CommandTotals>;
     fn take_command(&mut self, key: CommandKey) -> Option<CommandTotals>;
+    fn untrack(&mut self, key: Key);
     fn stat(&self, cgroup: &str) -> Option<Stat>;
     fn high_events(&self, cgroup: &str) -> Option<u64>;
     /// The id of a job that was running before the tracer, in a folder named by SLUID.

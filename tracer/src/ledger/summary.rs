@@ -85,6 +85,8 @@ impl Ledger {
     pub(super) fn end(&mut self, time: u64, key: Key, lookup: &mut impl Lookup) {
         let children = self.tree.cgroups.get(&key).map(|cgroup| cgroup.children.clone());
         for child in children.unwrap_or_default() {
+            // No tracepoint tells of a cgroup that loses its memory controller before it goes.
+            lookup.untrack(child);
             self.end(time, child, lookup);
         }
         let mut commands = self

@@ -25,6 +25,8 @@ impl Lookup for Fake {
         self.command(key)
     }
 
+    fn untrack(&mut self, _: Key) {}
+
     fn stat(&self, _: &str) -> Option<Stat> {
         None
     }

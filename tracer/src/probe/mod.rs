@@ -40,6 +40,8 @@ pub struct Probes {
     ebpf: Ebpf,
     kills: AsyncFd<RingBuf<MapData>>,
     routine: AsyncFd<RingBuf<MapData>>,
+    /// Taken from the ring of kills ahead of their turn.
+    early: Vec<Record>,
     commands: HashMap<MapData, [u64; 3], [u64; 4]>,
     groups: HashMap<MapData, Key, [u8; size_of::<Group>()]>,
     losses: Array<MapData, [u64; 3]>,
@@ -69,6 +71,7 @@ impl Probes {
             commands: take("COMMANDS")?.try_into()?,
             groups: take("GROUPS")?.try_into()?,
             losses: take("LOSSES")?.try_into()?,
+            early: Vec::new(),
             ebpf,
             logger,
             charge_hook,
@@ -79,6 +82,7 @@ impl Probes {
     /// Waits until a probe asks for attention. Call [`Self::records`] next.
     pub async fn woken(&self) -> Result<()> {
         tokio::select! {
+            _ = async {}, if !self.early.is_empty() => {}
             ready = self.kills.readable() => ready?.clear_ready(),
             ready = self.routine.readable() => ready?.clear_ready(),
         }
@@ -87,18 +91,8 @@ impl Probes {
 
     /// All that the probes have sent, in order of time.
     pub fn records(&mut self) -> Vec<Record> {
-        fn drain(ring: &mut AsyncFd<RingBuf<MapData>>, records: &mut Vec<Record>) -> usize {
-            let before = records.len();
-            while let Some(item) = ring.get_mut().next() {
-                records.extend(Record::decode(&item));
-                if records.len() - before == MOST_RECORDS {
-                    break;
-                }
-            }
-            records.len() - before
-        }
         // A kill needs the routine records before it, and a job's end needs the kills before it.
-        let mut records = Vec::new();
+        let mut records = std::mem::take(&mut self.early);
         drain(&mut self.kills, &mut records);
         for _ in 0..8 {
             drain(&mut self.routine, &mut records);
@@ -111,6 +105,14 @@ impl Probes {
         }
         records.sort_by_key(|record| record.time);
         records
+    }
+
+    /// Empties the ring of kills into the next records. One OOM can have thousands of victims,
+    /// which come faster than they are explained.
+    pub fn make_room(&mut self) {
+        if self.early.len() < MOST_RECORDS / 8 {
+            drain(&mut self.kills, &mut self.early);
+        }
     }
 
     /// Runs one of [`tracer_common::request`]. Its answer is among the next records, and it says
@@ -146,9 +148,25 @@ impl Probes {
         self.commands.keys().flatten().take(4 * MOST_RECORDS).map(cast).collect()
     }
 
+    pub fn untrack(&mut self, key: Key) {
+        // Most often the probes have removed it themselves.
+        let _ = self.groups.remove(&key);
+    }
+
     pub fn is_tracked(&self, key: Key) -> bool {
         self.groups.get(&key, 0).is_ok()
     }
+}
+
+fn drain(ring: &mut AsyncFd<RingBuf<MapData>>, records: &mut Vec<Record>) -> usize {
+    let before = records.len();
+    while let Some(item) = ring.get_mut().next() {
+        records.extend(Record::decode(&item));
+        if records.len() - before == MOST_RECORDS {
+            break;
+        }
+    }
+    records.len() - before
 }
 
 fn ring(map: Map) -> Result<AsyncFd<RingBuf<MapData>>> {
