@@ -14,7 +14,6 @@ scenarios! {
     like_kills_in_a_batch_script_get_one_explanation: site(),
     a_healthy_job_hears_nothing_and_starts_only_the_sites_epilog: site(),
     a_limit_full_of_tmpfs_costs_the_job_nothing_more: site(),
-    a_limit_full_to_the_last_page_costs_the_job_nothing_more: site().needs(Need::Guest),
     a_stuck_daemon_is_waited_for_once_a_step: site().alone().needs(Need::Native),
 }
 
@@ -72,26 +71,15 @@ fn a_healthy_job_hears_nothing_and_starts_only_the_sites_epilog(lab: &Lab) {
     assert_eq!((lab.read("chained").len(), lab.read("starts").len()), (5, 0));
 }
 
+/// The victim frees its 2 MiB buffer. With much less, slurmstepd cannot fork any TaskEpilog.
 fn a_limit_full_of_tmpfs_costs_the_job_nothing_more(lab: &Lab) {
-    assert_explained_once(&fill_tmpfs(lab, "2M"));
-}
-
-/// The victim frees next to nothing, so there may be no room to explain. Where root cannot
-/// protect slurmstepd from the OOM killer, Slurm itself does not survive this.
-fn a_limit_full_to_the_last_page_costs_the_job_nothing_more(lab: &Lab) {
-    fill_tmpfs(lab, "4k");
-}
-
-/// One task fills the limit with a file while another stands by. Returns the job's standard error.
-fn fill_tmpfs(lab: &Lab, block: &str) -> String {
-    let script = format!(
-        "[ $SLURM_PROCID = 1 ] && exec workload mark bystander await chained sleep 3
-         workload await bystander
-         echo 500 >/proc/self/oom_score_adj
-         exec dd if=/dev/zero of=/dev/shm/full-{block} bs={block}"
-    );
-    let (job, srun) = lab.srun("--mem=100M -n2", &script);
-    lab.sh(lab.root, &format!("rm /dev/shm/full-{block}")).ok();
+    let script = "[ $SLURM_PROCID = 1 ] && exec workload mark bystander await chained sleep 3
+                  workload await bystander
+                  echo 500 >/proc/self/oom_score_adj
+                  exec dd if=/dev/zero of=/dev/shm/full bs=2M";
+    let (job, srun) = lab.srun("--mem=100M -n2", script);
+    lab.sh(lab.root, "rm /dev/shm/full").ok();
+    assert_explained_once(&srun.stderr);
     assert_says(&srun.stderr, "Detected");
     assert_lacks(&srun.stderr, "epilog");
     let kills = job.kills();
@@ -103,7 +91,6 @@ fn fill_tmpfs(lab: &Lab, block: &str) -> String {
     let cgroup = format!("{}{}", lab.node.memory_root(), victim.text("oom.cgroup"));
     let gone = poll(oomtrace_tests::PATIENCE, || (!Path::new(&cgroup).exists()).then_some(()));
     assert!(gone.is_some(), "{cgroup} remains");
-    srun.stderr
 }
 
 fn a_stuck_daemon_is_waited_for_once_a_step(lab: &Lab) {
