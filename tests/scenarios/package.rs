@@ -8,7 +8,9 @@ use oomtrace_tests::{
 
 use crate::pipeline;
 
-const INSTALL: &str = "dpkg --install /opt/lab/oomtrace_*.deb";
+/// A service that fails to start does not fail the installation.
+const INSTALL: &str = "dpkg --install /opt/lab/oomtrace_*.deb
+    systemctl is-active --quiet oomtrace || { journalctl --unit=oomtrace; exit 1; }";
 const PURGE: &str = "dpkg --purge oomtrace";
 
 scenarios! {
