@@ -59,8 +59,8 @@ pub enum ChargeHook {
 pub enum Scope {
     /// Slurm's jobs. Kills are reported anywhere on the node.
     Slurm,
-    /// The cgroup of this name, at most 31 bytes long, with its children `task_N`. It may exist
-    /// already. Nothing outside it is reported.
+    /// The cgroup of this name, at most 31 bytes long, with its children `task_N`. Nothing
+    /// outside it is reported.
     Run(String),
 }
 

@@ -169,8 +169,7 @@ impl Ledger {
             }
             None => return,
         };
-        // A run's cgroups are empty until its tracer has started.
-        let made_at = (made.origin != origin::FOUND || self.node.is_run).then_some(time);
+        let made_at = (made.origin != origin::FOUND).then_some(time);
         let mut cgroup =
             Cgroup { parent: made.parent, job, path, place, made: made_at, ..Cgroup::default() };
         if made_at.is_some() {
