@@ -37,14 +37,14 @@ pub fn job(paths: &[impl AsRef<Path>], job: &JobRef) -> Result<Vec<Event>> {
     search(paths, &clues, &mut |event| {
         if job.matches(&event) && seen.is_new(&event) {
             events.push(event);
-        } else if is_coverage(&event) && coverage.len() < MAX_HELD {
+        } else if event.is_about_tracer() && coverage.len() < MAX_HELD {
             coverage.push(event);
         }
     })?;
 
     let hosts: HashSet<Text> = events.iter().map(|event| event.host.name.clone()).collect();
     let mut keep = |event: Event| {
-        if is_coverage(&event) && hosts.contains(&event.host.name) && seen.is_new(&event) {
+        if event.is_about_tracer() && hosts.contains(&event.host.name) && seen.is_new(&event) {
             events.push(event);
         }
     };
@@ -90,11 +90,6 @@ impl Seen {
     fn is_new(&mut self, event: &Event) -> bool {
         self.hashes.insert(self.hasher.hash_one((&event.agent.ephemeral_id, event.event.sequence)))
     }
-}
-
-/// Whether the event tells when a tracer was watching.
-fn is_coverage(event: &Event) -> bool {
-    matches!(event.action(), Action::TracerStart | Action::TracerStop | Action::EventsLost)
 }
 
 fn coverage_clues(block: &[u8]) -> impl Iterator<Item = usize> {

@@ -47,13 +47,8 @@ struct Gap {
     lost_before: Lost,
 }
 
-/// Whether the event says when the tracer was watching.
-pub fn is_about_tracer(event: &Event) -> bool {
-    matches!(event.action(), Action::TracerStart | Action::TracerStop | Action::EventsLost)
-}
-
 fn is_vital(event: &Event) -> bool {
-    event.action() == Action::OomKill || is_about_tracer(event)
+    event.action() == Action::OomKill || event.is_about_tracer()
 }
 
 impl Queue {

@@ -1,4 +1,4 @@
-//! Builds the benchmark as the caller, and runs it as root or in a guest.
+//! Builds the binary that is shipped and its benchmark, and runs that as root or in a guest.
 
 use std::path::PathBuf;
 
@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 
 use crate::{
     boot,
-    build::{Build, Programs},
+    build::{Build, Programs, portable_cargo},
     guest, setup,
-    shell::{Run, as_root, cargo},
+    shell::{Run, as_root},
 };
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run in this guest, where counts hold and times do not. Its glibc must be no older than here.
+    /// Run in this guest, where counts hold and times do not.
     #[arg(long, value_name = "NAME", value_parser = guest::names())]
     node: Option<String>,
     #[command(flatten)]
@@ -24,7 +24,7 @@ pub struct Options {
 }
 
 pub fn run(Options { node, build, arguments }: &Options) -> Result<bool> {
-    let programs = build.for_this_machine()?;
+    let programs = build.portable()?;
     let benchmark = build_like(&programs)?;
     let Some(guest) = node.as_deref().and_then(guest::named) else {
         setup::for_benchmarks()?;
@@ -44,7 +44,8 @@ pub fn run(Options { node, build, arguments }: &Options) -> Result<bool> {
 /// Cargo puts a hash in a benchmark's name, and tells it only in its messages.
 fn build_like(programs: &Programs) -> Result<PathBuf> {
     setup::for_building()?;
-    let mut build = cargo("build --bench cost --message-format=json-render-diagnostics");
+    let mut build = portable_cargo()?;
+    build.args(["--bench", "cost", "--message-format=json-render-diagnostics"]);
     build.args(programs.folder.ends_with("release").then_some("--release"));
     let mut benchmark = None;
     build.each_line(|line| {

@@ -40,6 +40,19 @@ pub fn release() -> Result<PathBuf> {
     Ok(target().join("release/oomtrace"))
 }
 
+fn triple() -> String {
+    format!("{}-unknown-linux-gnu", env::consts::ARCH)
+}
+
+/// `cargo build` for the oldest glibc.
+pub fn portable_cargo() -> Result<Command> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([setup::zig()?].into_iter().chain(env::split_paths(&path)))?;
+    let mut zigbuild = cargo(&format!("zigbuild --target {}.{OLDEST_GLIBC}", triple()));
+    zigbuild.env("PATH", path);
+    Ok(zigbuild)
+}
+
 impl Build {
     pub fn for_this_machine(&self) -> Result<Programs> {
         self.make(cargo("build"), target())
@@ -47,12 +60,7 @@ impl Build {
 
     /// For every guest, and any other machine with glibc 2.28 or later.
     pub fn portable(&self) -> Result<Programs> {
-        let triple = format!("{}-unknown-linux-gnu", env::consts::ARCH);
-        let path = env::var_os("PATH").unwrap_or_default();
-        let path = env::join_paths([setup::zig()?].into_iter().chain(env::split_paths(&path)))?;
-        let mut zigbuild = cargo(&format!("zigbuild --target {triple}.{OLDEST_GLIBC}"));
-        zigbuild.env("PATH", path);
-        self.make(zigbuild, target().join(triple))
+        self.make(portable_cargo()?, target().join(triple()))
     }
 
     fn make(&self, mut cargo: Command, output: PathBuf) -> Result<Programs> {

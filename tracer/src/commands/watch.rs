@@ -4,7 +4,6 @@ use anyhow::Result;
 
 use crate::{
     event::Event,
-    queue::is_about_tracer,
     slurm::id::JobRef,
     stream::{self, Format, Stream},
     tracer::{self, Scope, Tracer},
@@ -57,5 +56,5 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 fn bears_on(job: &JobRef, event: &Event) -> bool {
     let in_step = job.step().is_none_or(|step| event.step() == Some(step));
-    is_about_tracer(event) || (job.matches(event) && in_step)
+    event.is_about_tracer() || (job.matches(event) && in_step)
 }

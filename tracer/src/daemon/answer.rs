@@ -16,7 +16,6 @@ use super::{
 };
 use crate::{
     event::{Action, Event},
-    queue::is_about_tracer,
     slurm::id::JobRef,
 };
 
@@ -72,7 +71,9 @@ impl View {
             }
         }
         let Some((from, to)) = span else { return Ok(()) };
-        for event in self.joined(store.watching(from, to)?.into_iter().map(Ok), is_about_tracer) {
+        for event in
+            self.joined(store.watching(from, to)?.into_iter().map(Ok), Event::is_about_tracer)
+        {
             let event = event?;
             if event.event.end.is_none_or(|end| end >= from) {
                 send(event)?;

@@ -25,7 +25,7 @@ use nix::{
 use super::{answer::View, history::History, redact::ROOT, store};
 use crate::{
     event::{Action, Event},
-    queue::{Queue, is_about_tracer},
+    queue::Queue,
     size::GIB,
     slurm::id::JobRef,
 };
@@ -176,7 +176,7 @@ fn read_file(path: &Path, uid: u32) -> Result<Vec<Event>> {
     for line in BufReader::new(file.take(FILE_BYTES)).split(b'\n') {
         let event = serde_json::from_slice::<Event>(&line?).ok();
         events.extend(
-            event.filter(|e| is_about_tracer(e) || e.uid().is_none_or(|owner| owner == uid)),
+            event.filter(|e| e.is_about_tracer() || e.uid().is_none_or(|owner| owner == uid)),
         );
     }
     Ok(events)

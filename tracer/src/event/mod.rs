@@ -161,6 +161,11 @@ impl Event {
         self.event.action
     }
 
+    /// Whether it tells when a tracer was watching.
+    pub fn is_about_tracer(&self) -> bool {
+        matches!(self.action(), Action::TracerStart | Action::TracerStop | Action::EventsLost)
+    }
+
     pub fn job_id(&self) -> Option<u32> {
         self.slurm.as_ref()?.job_id
     }
