@@ -22,6 +22,7 @@ scenarios! {
     what_a_stopped_tracer_drops_is_counted_and_is_never_a_kill: apart().needs(Need::Native),
     many_cgroups_come_and_go_and_leave_nothing_behind: apart().needs(Need::Native),
     past_its_limit_of_cgroups_it_says_so_and_still_reports_kills: apart().needs(Need::Native),
+    a_job_whose_cgroup_is_left_behind_ends_and_can_begin_again,
     a_process_whose_proc_files_hang_stalls_nothing: apart(),
     a_step_of_the_wall_clock_changes_no_order_or_duration: apart().needs(Need::Guest),
 }
@@ -157,6 +158,22 @@ fn past_its_limit_of_cgroups_it_says_so_and_still_reports_kills(lab: &Lab) {
         "slurm.step": "batch", "slurm.task": 0, "user.id": lab.alice.uid.to_string(),
         "oom.level": "job", "oom.cause": "one_process", "oomtrace.complete": false,
     }));
+}
+
+fn a_job_whose_cgroup_is_left_behind_ends_and_can_begin_again(lab: &Lab) {
+    let (id, job) = job_by_hand(lab);
+    let job = with_children(lab, job);
+    for (life, mib) in [40, 20].into_iter().enumerate() {
+        let step = job.child(&format!("step_{life}"));
+        lab.sh(
+            lab.root,
+            &format!("echo 0 >{}/cgroup.procs; workload touch {mib}", step.path().display()),
+        )
+        .ok();
+        remove(&step);
+        let ends = || lab.tracer().events(json!({"event.action": "job_end", "slurm.job_id": id}));
+        wait_for("job_end", || ends().get(life).cloned()).assert_near("memory.peak_bytes", mib, 1);
+    }
 }
 
 /// These files take the process's memory lock. A pipe with no writer hangs as a held lock does.

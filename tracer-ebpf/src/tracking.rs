@@ -117,6 +117,7 @@ extern "C" fn announce(memcg: u64, parent: Key, origin: u64) -> u64 {
 
 /// Enters the topmost cgroup on the way up that lacks an entry and should have one. On cgroup v2
 /// a folder can get its memory controller after it is made, and no tracepoint tells of that.
+/// A job that was ended for being empty can also come to life again.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn enter_late(mut memcg: u64) -> u64 {
@@ -125,7 +126,7 @@ pub extern "C" fn enter_late(mut memcg: u64) -> u64 {
         if parent.is_null() {
             break;
         }
-        if GROUPS.entry(parent.key()).is_some() {
+        if GROUPS.entry(parent.key()).is_some() || is_job(memcg) != 0 {
             return if Memcg(memcg).is_removed() { NOT_A_JOBS } else { enter(memcg, origin::LATE) };
         }
         memcg = parent.0;

@@ -234,6 +234,12 @@ impl Tracer {
             self.kernel.probes.request(request::TICK, job, 0)?;
         }
         self.fold();
+        for job in self.ledger.abandoned(since_boot(), &self.kernel) {
+            self.kernel.probes.request(request::READ_JOB, job, 0)?;
+            self.fold();
+            self.ledger.abandon(since_boot(), job, &mut self.kernel);
+            self.stamp_new();
+        }
         for (key, bytes) in self.ledger.lazy_bytes(since_boot(), &self.kernel) {
             self.kernel.probes.request(request::SET_LAZY, key, bytes)?;
         }
@@ -311,6 +317,10 @@ impl Lookup for Kernel {
 
     fn stat(&self, cgroup: &str) -> Option<Stat> {
         self.hierarchy.stat(cgroup).ok()
+    }
+
+    fn is_empty(&self, cgroup: &str) -> bool {
+        self.hierarchy.is_empty(cgroup) && self.hierarchy.dir(cgroup).exists()
     }
 
     fn high_events(&self, cgroup: &str) -> Option<u64> {

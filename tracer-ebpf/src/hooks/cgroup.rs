@@ -8,7 +8,7 @@ use crate::{
     groups::{add_upward, raise, recount, refresh, report},
     kernel::{Entries, Memcg, Task, now},
     output::lose,
-    tracking::{GROUPS, NO_ROOM, NOT_A_JOBS, enter, mark_strays},
+    tracking::{GROUPS, NO_ROOM, NOT_A_JOBS, enter, is_job, mark_strays},
 };
 
 /// `cgroup_mkdir(cgroup, path)`
@@ -18,7 +18,12 @@ fn on_mkdir(context: RawTracePointContext) {
     if memcg.is_null() {
         return;
     }
-    match enter(memcg.0, if Task::current().uid() == 0 { origin::ROOT } else { origin::USER }) {
+    let origin = if Task::current().uid() == 0 { origin::ROOT } else { origin::USER };
+    // A new step in the folder that a job has left behind begins its next life.
+    if origin == origin::ROOT && is_job(memcg.parent().0) != 0 {
+        enter(memcg.parent().0, origin);
+    }
+    match enter(memcg.0, origin) {
         NO_ROOM => lose(|losses| &mut losses.groups),
         NOT_A_JOBS => debug!(&context, "memory cgroup {} is no job's", memcg.key()),
         _ => debug!(&context, "memory cgroup {} is tracked", memcg.key()),

@@ -90,6 +90,12 @@ impl Hierarchy {
         self.subtree(cgroup).iter().flat_map(|cgroup| self.pids(cgroup)).collect()
     }
 
+    /// Whether no process is in a cgroup or below it.
+    pub fn is_empty(&self, cgroup: &str) -> bool {
+        self.pids(cgroup).is_empty()
+            && self.children(cgroup).iter().all(|child| self.is_empty(child))
+    }
+
     /// The processes directly in a cgroup. A cgroup that is gone has none.
     pub fn pids(&self, cgroup: &str) -> Vec<u32> {
         let pids = self.read(cgroup, "cgroup.procs").unwrap_or_default();

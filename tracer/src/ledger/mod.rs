@@ -13,6 +13,7 @@ mod tree;
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use scene::Scene;
+use summary::WINDING_UP_NS;
 use tracer_common::{
     CommandKey, CommandTotals, Key, Name,
     record::{self, Made, Reading, Resident, Who, occasion, origin, sender},
@@ -36,6 +37,8 @@ pub trait Lookup {
     fn take_command(&mut self, key: CommandKey) -> Option<CommandTotals>;
     fn untrack(&mut self, key: Key);
     fn stat(&self, cgroup: &str) -> Option<Stat>;
+    /// Whether a cgroup is there and has no process in or below it.
+    fn is_empty(&self, cgroup: &str) -> bool;
     fn high_events(&self, cgroup: &str) -> Option<u64>;
     /// The id of a job that was running before the tracer, in a folder named by SLUID.
     fn job_id(&self, cgroup: &str) -> Option<u32>;
@@ -163,7 +166,12 @@ impl Ledger {
                 let Some(place) = self.place_of_job(made, &path, lookup) else { return };
                 self.tree.jobs.insert(
                     made.key,
-                    Job { slurm: self.slurm_of(&place), uid: place.uid, ..Job::default() },
+                    Job {
+                        slurm: self.slurm_of(&place),
+                        uid: place.uid,
+                        check_at: time.saturating_add(WINDING_UP_NS),
+                        ..Job::default()
+                    },
                 );
                 (made.key, place)
             }
@@ -198,7 +206,11 @@ impl Ledger {
 
     fn reading(&mut self, time: u64, reading: Reading, lookup: &mut impl Lookup) {
         let key = reading.key;
-        self.tree.cgroups.entry(key).and_modify(|cgroup| cgroup.reading = Some(reading));
+        self.tree.cgroups.entry(key).and_modify(|cgroup| {
+            // A process can be moved in after its exec.
+            cgroup.ran |= reading.peak >= 4 << 20;
+            cgroup.reading = Some(reading);
+        });
         match reading.occasion {
             occasion::OOM => _ = self.next_scene().readings.insert(key, reading),
             occasion::REMOVED => self.end(time, key, lookup),

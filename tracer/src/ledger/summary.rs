@@ -16,6 +16,10 @@ use crate::{
     slurm::path::Role,
 };
 
+/// How long Slurm may take from removing one of a job's cgroups to removing the next.
+pub const WINDING_UP_NS: u64 = 3_000_000_000;
+const CHECK_EVERY_NS: u64 = 60_000_000_000;
+
 /// A limit as the probes give it.
 pub fn limit(bytes: u64) -> Option<u64> {
     (bytes != u64::MAX).then_some(bytes)
@@ -113,6 +117,9 @@ impl Ledger {
             self.events.push(event);
         }
 
+        if let Some(job) = self.tree.job_mut(key) {
+            job.check_at = time.saturating_add(WINDING_UP_NS);
+        }
         self.tree.jobs.remove(&key);
         let Some(ended) = self.tree.cgroups.remove(&key) else { return };
         let Some(parent) = self.tree.cgroups.get_mut(&ended.parent) else { return };
@@ -129,6 +136,29 @@ impl Ledger {
             commands
                 .into_iter()
                 .for_each(|(name, totals)| add_command(&mut parent.commands, name, totals));
+        }
+    }
+
+    /// The jobs that have no process left. Slurm removes cgroups as best it can, and leaves some.
+    pub fn abandoned(&mut self, time: u64, lookup: &impl Lookup) -> Vec<Key> {
+        let due =
+            self.tree.jobs.iter_mut().filter(|(_, job)| job.check_at <= time && !self.node.is_run);
+        let empty = due.filter_map(|(&key, job)| {
+            job.check_at = time + CHECK_EVERY_NS;
+            let cgroup = &self.tree.cgroups[&key];
+            ((cgroup.ran || cgroup.made.is_none()) && lookup.is_empty(&cgroup.path)).then_some(key)
+        });
+        empty.collect()
+    }
+
+    /// Ends such a job. One that had ended before the tracer began goes without a word.
+    pub fn abandon(&mut self, time: u64, job: Key, lookup: &mut impl Lookup) {
+        let (ran, before) =
+            (self.tree.cgroups.get(&job).is_some_and(|job| job.ran), self.events.len());
+        lookup.untrack(job);
+        self.end(time, job, lookup);
+        if !ran {
+            self.events.truncate(before);
         }
     }
 

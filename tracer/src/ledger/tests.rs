@@ -31,6 +31,10 @@ impl Lookup for Fake {
         None
     }
 
+    fn is_empty(&self, _: &str) -> bool {
+        false
+    }
+
     fn high_events(&self, _: &str) -> Option<u64> {
         None
     }

@@ -26,6 +26,8 @@ pub struct Job {
     pub uid: Option<u32>,
     /// By pid: when the process was seen, and the MPI rank that it claims.
     pub ranks: HashMap<u32, (u64, u32)>,
+    /// When next to look whether it still has a process.
+    pub check_at: u64,
     pub slowdowns: Vec<SlowdownCause>,
 }
 
