@@ -146,7 +146,8 @@ fn many_cgroups_come_and_go_and_leave_nothing_behind(lab: &Lab) {
 fn past_its_limit_of_cgroups_it_says_so_and_still_reports_kills(lab: &Lab) {
     let (_, step) = step_by_hand(lab);
     let tasks: Vec<_> = (0..16_384).map(|task| step.child(&format!("task_{task}"))).collect();
-    let job = lab.sbatch("--mem=60M", "workload grow");
+    let job = lab.submit(lab.alice, "--mem=60M", "workload grow");
+    job.state();
     tasks.iter().for_each(remove);
 
     let lost = lab.tracer().events(json!({"event.action": "events_lost"}));

@@ -64,7 +64,10 @@ impl Region {
         let (access, flags) = (ProtFlags::PROT_READ, MapFlags::MAP_SHARED);
         // SAFETY: the kernel picks an address that nothing uses.
         let mapping = unsafe { mman::mmap(None, length.try_into()?, access, flags, file, 0) }?;
-        Ok(Self { mapping, mapped: length, skipped: 0, length })
+        let region = Self { mapping, mapped: length, skipped: 0, length };
+        // Linux 7.2's khugepaged replaces a file's locked pages with huge ones that are not locked.
+        region.advise(MmapAdvise::MADV_NOHUGEPAGE)?;
+        Ok(region)
     }
 
     pub fn touch(&self) {
