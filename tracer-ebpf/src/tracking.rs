@@ -105,10 +105,11 @@ pub extern "C" fn enter(memcg: u64, origin: u64) -> u64 {
 extern "C" fn announce(memcg: u64, parent: Key, origin: u64) -> u64 {
     let sent = send(Urgency::Routine, |made: &mut Made| {
         (made.key, made.parent, made.origin) = (Memcg(memcg).key(), parent, origin);
-        let (title, len) = Task::current().mm().args();
+        // A title may be longer than the arguments, and then runs on over the environment.
+        let (title, _) = Task::current().mm().args();
         made.title[0] = 0;
         if (parent | origin) == origin::ROOT {
-            read_user(&mut made.title, title, len);
+            read_user(&mut made.title, title, u64::MAX);
         }
         Memcg(memcg).write_path(&mut made.path);
     });
