@@ -109,6 +109,8 @@ pub struct Layout {
     /// The size of one of a process's counters, and the offset of its value within it.
     pub rss_size: u32,
     pub rss_value: u32,
+    /// The offset of the count of file refaults in `mem_cgroup`, or 0 where it is not kept there.
+    pub memcg_refaults: u32,
     pub memory_controller: u32,
     pub css_online: u32,
 }

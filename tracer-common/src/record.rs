@@ -115,6 +115,8 @@ pub struct Counters {
     /// On cgroup v1 these two count memory and swap together.
     pub swap_usage: u64,
     pub swap_watermark: u64,
+    /// Cache that was dropped and read again, on the kernels whose v1 `memory.stat` lacks that.
+    pub file_refaults: u64,
 }
 
 /// The total of a job or step has moved.

@@ -134,6 +134,8 @@ impl Memcg {
         counters.high = self.bytes(at!(memcg_high));
         counters.swap_usage = self.bytes(at!(memcg_swap_usage));
         counters.swap_watermark = self.bytes(at!(memcg_swap_watermark));
+        let refaults = layout!(memcg_refaults);
+        counters.file_refaults = if refaults == 0 { 0 } else { self.bytes(refaults) };
     }
 
     /// The part of [`Lists::used`] that is locked. It may be files as well as anonymous memory.

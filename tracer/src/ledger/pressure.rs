@@ -73,6 +73,7 @@ impl Pressure {
         } else {
             (stat.file_refaults, stat.anon_refaults)
         };
+        let files = files.max(Some(reading.counters.file_refaults));
         // Reading a large file twice is no thrashing. Turning the whole cache over is.
         let room = limit.saturating_sub(used);
         let files =

@@ -43,7 +43,17 @@ fn layout(btf: &Btf) -> Result<Layout> {
     // Two rows of zones make a generation, whether BTF shows the array flat or nested.
     let (node_generations, size) =
         btf.find("mem_cgroup_per_node.lruvec.lrugen.nr_pages").unwrap_or_default();
+    // Before Linux 6.1 a cgroup's statistics are an array within it, in the order of this enum.
+    let statistics = find(&["mem_cgroup.vmstats.state", "mem_cgroup.vmstats"])
+        .ok()
+        .filter(|&(_, size)| size > 8);
+    let refaults = ["WORKINGSET_REFAULT_FILE", "WORKINGSET_REFAULT"]
+        .iter()
+        .find_map(|name| btf.constant("node_stat_item", name));
     Ok(Layout {
+        memcg_refaults: statistics
+            .zip(refaults)
+            .map_or(0, |((offset, _), index)| offset + 8 * index),
         at: Offsets::resolve(offset)?,
         scan_reclaim_state: offset(&["scan_control.reclaim_state"]).unwrap_or(0),
         node_generations,
