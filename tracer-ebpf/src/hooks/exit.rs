@@ -26,9 +26,7 @@ static ENDED: LruHashMap<[u64; 2], u64> = LruHashMap::with_max_entries(4096, 0);
 fn on_exit(_: RawTracePointContext) {
     let task = Task::current();
     let pid = task.pid();
-    let is_last = task.live_threads() == 0
-        && (task.threads() == 1
-            || ENDED.insert([pid.into(), task.start()], 0, BPF_NOEXIST.into()).is_ok());
+    let is_last = task.live_threads() == 0 && claims_end(task);
     let key = nearest_tracked(task.memcg().0);
     if key != 0 {
         end_thread(key, is_last.into());
@@ -36,6 +34,17 @@ fn on_exit(_: RawTracePointContext) {
     // It may have moved out of its job since it got its entry.
     if is_last && PROCESSES.entry(pid).is_some() {
         let _ = PROCESSES.remove(pid);
+    }
+}
+
+#[inline(always)]
+fn claims_end(task: Task) -> bool {
+    let process = [task.pid().into(), task.start()];
+    // A thread that is alone has no one to keep out, but one that is gone may have got in.
+    if task.threads() == 1 {
+        ENDED.entry(process).is_none()
+    } else {
+        ENDED.insert(process, 0, BPF_NOEXIST.into()).is_ok()
     }
 }
 
