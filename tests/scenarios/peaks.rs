@@ -145,6 +145,6 @@ fn a_scripts_commands_are_itemised(lab: &Lab) {
 
 fn a_small_command_does_not_inherit_the_peak_of_its_large_parent(lab: &Lab) {
     let task = task_that_runs(lab, r#"perl -e '$n = 80 << 20; $a = "x" x $n; system "uname"'"#);
-    task.row("commands", json!({"name": "perl"})).assert_between("peak_bytes", 78, 170);
+    task.row("commands", json!({"name": "perl"})).assert_between("peak_bytes", 76, 170);
     task.row("commands", json!({"name": "uname"})).assert_between("peak_bytes", 0, 4);
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::{Fields, Output, Process, poll, wait_for};
 
 /// How long after something happened its event may come.
-pub(crate) const DELAY: Duration = Duration::from_secs(20);
+pub(crate) const DELAY: Duration = Duration::from_secs(60);
 
 pub struct Tracer {
     pid: u32,

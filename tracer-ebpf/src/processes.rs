@@ -57,6 +57,7 @@ pub fn describe_current() -> Option<&'static mut Process> {
 #[inline(never)]
 extern "C" fn describe(pid: u32) -> u64 {
     // This fails if the entry is there already, which is as good.
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would not fit the stack")]
     let _ = PROCESSES.insert(pid, &BLANK, BPF_NOEXIST.into());
     let Some(process) = PROCESSES.entry(pid) else { return 0 };
     let task = Task::current();

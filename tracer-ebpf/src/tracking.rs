@@ -88,7 +88,7 @@ pub extern "C" fn enter(memcg: u64, origin: u64) -> u64 {
     // What ended before the tracer began may have left memory behind.
     let group =
         Group { memcg, parent, job, has_strays: (origin == origin::FOUND).into(), ..zeroed() };
-    if GROUPS.insert(key, &group, BPF_NOEXIST.into()).is_err() && GROUPS.entry(key).is_none() {
+    if GROUPS.insert(key, group, BPF_NOEXIST.into()).is_err() && GROUPS.entry(key).is_none() {
         mark_strays(parent);
         return NO_ROOM;
     }

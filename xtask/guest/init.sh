@@ -32,6 +32,8 @@ if [ -b /dev/vdd ]; then
     mkswap /dev/vdd && swapon /dev/vdd
 fi
 
+# The default since Linux 5.16.
+ulimit -l 8192
 touch /etc/hosts
 mkdir /var/log/lab
 {
