@@ -36,9 +36,10 @@ fn a_job_whose_only_large_memory_is_cache_has_a_small_peak_and_no_warning(lab: &
 }
 
 fn slowdown_of(job: Job, lab: &Lab) -> Value {
-    lab.marked("started");
+    let pid = lab.marked("started");
     let slowdown = job.event("slowdown", json!({}));
-    lab.sh(lab.alice, &format!("scancel {}", job.id)).ok();
+    // slurmstepd is throttled with its job, and could take a minute to pass on an scancel.
+    lab.sh(lab.alice, &format!("kill -9 {pid}")).ok();
     job.wait().end().assert(json!({"oom_kills": 0}));
     slowdown
 }

@@ -57,12 +57,14 @@ fn a_group_kill_names_each_threaded_victim_once(lab: &Lab) {
 
 fn hundreds_of_kills_in_one_step_are_all_reported(lab: &Lab) {
     // The file leaves each victim only a little to fill.
-    let (job, _) = lab.srun(
-        "--mem=60M",
+    lab.write(
+        "task",
         "dd if=/dev/zero of=/dev/shm/ballast bs=1M count=46
          for i in $(seq 200); do workload grow; done 2>/dev/null
          rm /dev/shm/ballast",
     );
+    // Were the job's limit the full one, slurmstepd could run into it and set off further kills.
+    let job = lab.sbatch("--mem=200M", "srun --mem=60M sh task");
     let kills = job.kills();
     let ooms: BTreeSet<_> = kills.iter().map(|kill| kill.text("oom.id")).collect();
     assert_eq!((kills.len(), ooms.len()), (200, 200));

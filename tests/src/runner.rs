@@ -29,6 +29,9 @@ use walkdir::{DirEntry, WalkDir};
 use crate::{Lab, Need, Node, Scenario, oracle::Oracle, poll, sandbox::Sandbox, scenario::Site};
 
 const SIDE_BY_SIDE: usize = 3;
+/// Whom the kernel kills, and when, is not wholly a scenario's to decide. A disagreement with the
+/// kernel's log gets no second try, nor do more failures in a lab than chance would explain.
+const MOST_SECOND_TRIES: usize = 3;
 const LAB_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// Runs scenarios on this machine, as root.
@@ -49,6 +52,9 @@ struct Options {
     /// Be the lab with this id, for this group
     #[arg(long, hide = true, num_args = 2)]
     lab: Vec<u32>,
+    /// In that lab, run only these
+    #[arg(long, hide = true)]
+    only: Vec<String>,
     /// Only the scenarios whose `file::name` contains one of these
     filters: Vec<String>,
 }
@@ -66,7 +72,7 @@ pub fn main() -> Result<ExitCode> {
         let sandbox = Sandbox { node: &node, id };
         let beside = env::current_exe()?.with_file_name("oomtrace");
         sandbox.enter(&options.binary.unwrap_or(beside))?;
-        be_lab(&sandbox, &groups[group as usize]);
+        be_lab(&sandbox, &groups[group as usize], &options.only);
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -82,7 +88,15 @@ pub fn main() -> Result<ExitCode> {
         signal_hook::flag::register(signal, Arc::clone(&stop))?;
     }
     for group in (0..groups.len()).take_while(|_| !stop.load(Ordering::Relaxed)) {
-        let passed = supervise(&options, &Sandbox::random(&node), group, &stop)?;
+        let run =
+            |only: &[String]| supervise(&options, &Sandbox::random(&node), group, only, &stop);
+        let mut lines = run(&[])?;
+        let again = titled(&lines, "FAILED ");
+        if (1..=MOST_SECOND_TRIES).contains(&again.len()) {
+            again.iter().for_each(|title| println!("second try: {title}"));
+            lines.extend(run(&again)?);
+        }
+        let passed = titled(&lines, "ok ");
         failed.retain(|title| !passed.contains(title));
     }
     failed.iter().for_each(|title| println!("did not pass: {title}"));
@@ -114,23 +128,32 @@ fn plan(options: &Options, node: &Node) -> Vec<Group> {
     groups
 }
 
-/// Runs one lab, and returns the titles of the scenarios that passed.
+/// The titles of the scenarios that got this verdict.
+fn titled(lines: &[String], verdict: &str) -> Vec<String> {
+    lines
+        .iter()
+        .filter_map(|line| Some(line.strip_prefix(verdict)?.split(' ').next()?.into()))
+        .collect()
+}
+
+/// Runs one lab, and returns what it printed.
 fn supervise(
     options: &Options,
     sandbox: &Sandbox,
     group: usize,
+    only: &[String],
     stop: &AtomicBool,
 ) -> Result<Vec<String>> {
     let mut lab = Command::new(env::current_exe()?)
         .args(env::args_os().skip(1))
         .args(["--lab", &sandbox.id.to_string(), &group.to_string()])
+        .args(only.iter().flat_map(|title| ["--only", title]))
         .stdout(Stdio::piped())
         .process_group(0)
         .spawn()?;
     let lines = BufReader::new(lab.stdout.take().unwrap()).lines();
     let reader = thread::spawn(move || {
-        let shown = lines.map_while(Result::ok).inspect(|line| println!("{line}"));
-        shown.filter_map(|line| Some(line.strip_prefix("ok ")?.split(' ').next()?.into())).collect()
+        lines.map_while(Result::ok).inspect(|line| println!("{line}")).collect()
     });
     let is_over = || (reader.is_finished() || stop.load(Ordering::Relaxed)).then_some(());
     if poll(LAB_TIME_LIMIT, is_over).is_none() {
@@ -154,7 +177,7 @@ fn supervise(
     Ok(reader.join().unwrap_or_default())
 }
 
-fn be_lab(sandbox: &Sandbox, group: &Group) {
+fn be_lab(sandbox: &Sandbox, group: &Group, only: &[String]) {
     panic::set_hook(Box::new(|failure| {
         let place = failure.location().map(ToString::to_string).unwrap_or_default();
         eprintln!("{place}: {}", failure.payload_as_str().unwrap_or_default());
@@ -169,11 +192,20 @@ fn be_lab(sandbox: &Sandbox, group: &Group) {
         let holds = |part: &dyn Fn()| panic::catch_unwind(AssertUnwindSafe(part)).is_ok();
         let story = holds(&|| (scenario.story)(&lab.within(&scenario.title().replace("::", "-"))));
         let kills = holds(&|| oracle.check(lab.tracer(), sandbox));
-        let verdict = if story && kills { "ok" } else { "FAILED" };
+        let verdict = match (story, kills) {
+            (_, false) => "WRONG",
+            (false, _) => "FAILED",
+            _ => "ok",
+        };
         println!("{verdict} {} ({:.1?})", scenario.title(), start.elapsed());
     };
-    let (alone, together): (Vec<_>, Vec<_>) =
-        group.scenarios.iter().copied().partition(|scenario| (scenario.setup)().alone);
+    let is_wanted = |scenario: &&Scenario| only.is_empty() || only.contains(&scenario.title());
+    let (alone, together): (Vec<_>, Vec<_>) = group
+        .scenarios
+        .iter()
+        .copied()
+        .filter(is_wanted)
+        .partition(|scenario| (scenario.setup)().alone);
     for (scenarios, workers) in [(together, SIDE_BY_SIDE), (alone, 1)] {
         let queue = Mutex::new(scenarios.into_iter());
         let next = || queue.lock().unwrap().next();

@@ -32,5 +32,11 @@ pub fn cause(oom: &Oom, victim_step: Option<&str>) -> Option<Cause> {
     // Forked workers each show the pages that they share, so a large share alone proves nothing.
     let largest = largest?;
     let stands_out = largest >= programs / 3 && largest >= second + second / 2;
-    Some(if stands_out { Cause::OneProcess } else { Cause::ManyProcesses })
+    // The kernel can take a second victim while the first, in no list now, still holds the memory.
+    let is_accounted_for = sizes.iter().sum::<u64>() >= programs / 2;
+    if stands_out {
+        Some(Cause::OneProcess)
+    } else {
+        is_accounted_for.then_some(Cause::ManyProcesses)
+    }
 }

@@ -19,6 +19,9 @@ use crate::{
 /// How many victims are remembered. The kernel can pick a dying process again by another thread.
 const REMEMBERED: usize = 4096;
 
+/// How long a large victim may take to give back its memory.
+const EXITING_NS: u64 = 30_000_000_000;
+
 impl Ledger {
     pub(super) fn kill(&mut self, time: u64, kill: &Kill, lookup: &impl Lookup) {
         if self.scene.id != Some(kill.oom.id) {
@@ -29,7 +32,7 @@ impl Ledger {
             if kill.oom.is_whole == 0 {
                 self.scene = Scene::default();
             }
-            self.scene.id = Some(kill.oom.id);
+            (self.scene.id, self.scene.last_kill) = (Some(kill.oom.id), self.last_kill);
             self.scene.add_up(&self.tree);
             self.scene.stat = path(&kill.full_path).and_then(|cgroup| lookup.stat(&cgroup));
         }
@@ -38,6 +41,7 @@ impl Ledger {
         if self.victims.contains(&(victim.pid, victim.start)) || (self.node.is_run && !is_tracked) {
             return;
         }
+        self.last_kill = Some(time);
         self.victims.truncate(REMEMBERED);
         self.victims.push_front((victim.pid, victim.start));
         for key in self.tree.upward(victim.key).map(|(key, _)| key).collect::<Vec<_>>() {
@@ -228,7 +232,11 @@ impl Ledger {
         let unowned = seen.anon.saturating_sub(within.map(|process| process.anon).sum());
         let swap = self.swap(&seen.counters).0;
         // Pages on their way to swap belong to no process either, and the counters lag a little.
-        let is_sure = has_all_processes && seen.is_whole != 0 && swap == 0;
+        // Nor does the memory of a process that is exiting, such as the last victim.
+        let is_calm =
+            self.scene.last_kill.is_none_or(|time| seen.id.saturating_sub(time) > EXITING_NS);
+        let is_sure = has_all_processes && seen.is_whole != 0 && swap == 0 && is_calm;
+        let unowned = unowned.min(self.scene.mounts.iter().map(|mount| mount.used).sum());
         let unowned = is_sure.then_some(if unowned > seen.anon / 8 { unowned } else { 0 });
         let shmem = stat.map(|stat| stat.shmem).max(unowned).map(|bytes| bytes.min(seen.used));
         let dirty = stat.map(|stat| stat.dirty.min(seen.cache));

@@ -75,6 +75,7 @@ pub struct Ledger {
     scene: Scene,
     /// The pid and start of recent victims.
     victims: VecDeque<(u32, u64)>,
+    last_kill: Option<u64>,
     /// When records were last found missing.
     lost_at: u64,
     events: Vec<Event>,
@@ -92,6 +93,7 @@ impl Ledger {
             cached: HashSet::new(),
             scene: Scene::default(),
             victims: VecDeque::new(),
+            last_kill: None,
             lost_at: 0,
             events: Vec::new(),
         }

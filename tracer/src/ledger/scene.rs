@@ -26,6 +26,8 @@ use crate::{
 pub struct Scene {
     /// The OOM that it belongs to, known from its first victim on.
     pub id: Option<u64>,
+    /// When the OOM before it had its last victim.
+    pub last_kill: Option<u64>,
     pub readings: HashMap<Key, Reading>,
     pub strays: Vec<Stray>,
     pub processes: Vec<Resident>,

@@ -188,6 +188,19 @@ fn a_kill_among_256_tasks_fits_a_log_line_and_accounts_for_every_task() {
 }
 
 #[test]
+fn memory_that_an_exiting_process_still_holds_is_blamed_on_nothing() {
+    let mut records = life(3);
+    records.retain(|body| !matches!(body, Body::Resident(_)));
+    for body in &mut records {
+        if let Body::Kill(kill) = body {
+            kill.anon = MIB;
+        }
+    }
+    let oom = fold(records).1.remove(0).oom.unwrap();
+    assert_eq!((oom.cause, oom.kinds.shmem_bytes), (None, Some(0)));
+}
+
+#[test]
 fn a_task_folder_that_a_user_made_counts_toward_the_step() {
     let [job, step, _, task] = KEYS;
     let records = vec![
