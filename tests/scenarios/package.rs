@@ -34,9 +34,9 @@ fn the_package_is_installed_upgraded_and_removed(lab: &Lab) {
         || root("systemctl show --value --property=MainPID oomtrace").ok().trim().to_owned();
     let first = daemon();
     assert_eq!(root(&format!("cat /proc/{first}/oom_score_adj")).ok(), "-1000\n");
-    // CHOWN, DAC_OVERRIDE, SYS_PTRACE, SYSLOG, PERFMON and BPF.
-    let six: u64 = [0, 1, 19, 34, 38, 39].iter().map(|bit| 1 << bit).sum();
-    assert_says(&lab.read(&format!("/proc/{first}/status")), &format!("CapEff: {six:016x}"));
+    // CHOWN, DAC_OVERRIDE, SYSLOG, PERFMON and BPF.
+    let five: u64 = [0, 1, 34, 38, 39].iter().map(|bit| 1 << bit).sum();
+    assert_says(&lab.read(&format!("/proc/{first}/status")), &format!("CapEff: {five:016x}"));
     assert_says(&root("zcat /usr/share/man/man1/oomtrace-explain.1.gz").ok(), r"kernel\-log");
 
     let job = lab.sbatch("--mem=60M --job-name=packaged", "workload grow");

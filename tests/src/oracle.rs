@@ -21,6 +21,8 @@ const THREADS: &str = "/run/lab/threads";
 #[derive(Clone, Debug, Default)]
 struct Kill {
     uid: u32,
+    /// When each process that had this id was killed, in microseconds. A storm uses ids again.
+    times: Vec<u64>,
     /// From the `oom-kill:` line, which is rate limited.
     scene: Option<Scene>,
 }
@@ -87,7 +89,9 @@ impl Oracle {
             }
             match (kill, events) {
                 (_, []) => Some(format!("no event for {kill:?}")),
-                (Some(kill), [event]) => compare(kill.scene.as_ref()?, event),
+                (Some(kill), [first, ..]) if kill.times.len() == events.len() => {
+                    compare(kill.scene.as_ref()?, first)
+                }
                 // A process that shared the victim's memory has no line of its own.
                 (None, [event]) => match event.at("oom.died_with_pid").as_u64() {
                     Some(victim) if logged.contains_key(&victim) => None,
@@ -108,7 +112,7 @@ impl Oracle {
         let mut kills = BTreeMap::<u64, Kill>::new();
         for (tid, kill) in self.logged.lock().unwrap().iter() {
             let entry = kills.entry(*owners.get(tid).unwrap_or(tid)).or_default();
-            *entry = Kill { uid: kill.uid, scene: entry.scene.take().or(kill.scene.clone()) };
+            *entry = Kill { scene: entry.scene.take().or(kill.scene.clone()), ..kill.clone() };
         }
         kills
     }
@@ -143,7 +147,14 @@ fn follow(mut log: File, kills: &Mutex<BTreeMap<u64, Kill>>) {
             && let Some(found) = kill_line.captures(&record)
         {
             let (tid, uid) = (found[1].parse().unwrap(), found[2].parse().unwrap());
-            kills.lock().unwrap().entry(tid).or_insert(Kill { uid, scene: scenes.remove(&tid) });
+            let time: u64 = record.split(',').nth(2).unwrap().parse().unwrap();
+            let (mut kills, scene) = (kills.lock().unwrap(), scenes.remove(&tid));
+            let times =
+                &mut kills.entry(tid).or_insert(Kill { uid, scene, times: Vec::new() }).times;
+            // A group kill can log one thread twice, within moments.
+            if times.last().is_none_or(|last| time - last > 3_000_000) {
+                times.push(time);
+            }
         }
     }
 }

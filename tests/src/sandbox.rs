@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::{
-    mount::{MsFlags, mount},
+    mount::{MntFlags, MsFlags, mount, umount2},
     sched::{CloneFlags, unshare},
     sys::signal::{Signal, kill},
     unistd::{Pid, sethostname},
@@ -167,6 +167,12 @@ impl<'a> Sandbox<'a> {
             cgroups.iter().for_each(|cgroup| empty_and_remove(cgroup));
             cgroups.iter().all(|cgroup| !cgroup.exists()).then_some(())
         });
+        if self.node.has(Need::Systemd) {
+            for path in ["/run/lab", "/etc/passwd", "/etc/group", "/etc/hosts"] {
+                umount2(path, MntFlags::MNT_DETACH)
+                    .with_context(|| format!("cannot unmount {path}"))?;
+            }
+        }
         if self.folder().exists() {
             fs::remove_dir_all(self.folder())?;
         }
