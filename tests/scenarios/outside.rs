@@ -84,11 +84,14 @@ fn the_whole_node_runs_out(lab: &Lab) {
     kill.assert(json!({"oom.level": "node", "oom.cause": "outside_job", "oom.cgroup": null}));
     kill.assert_near("oom.job.used_bytes", 100, 2);
     kill.row("oom.holders", json!({"cgroup": greedy.name})).assert_between("used_bytes", 200, 800);
-    let left_behind = kill.row("oom.holders", json!({"job_id": ended.id, "ended": true}));
+    // The kernel of the newest guest forgets whose the files were.
+    let whose = (!lab.node.has(Need::Slurm(26, 5))).then_some(ended.id);
+    let left_behind = kill.row("oom.holders", json!({"job_id": whose, "ended": true}));
     left_behind.assert_near("used_bytes", 200, 1);
     // The pool of huge pages, and the kernel itself.
     kill.assert_between("oom.unaccounted_bytes", 400, 650);
-    assert_says(&job.explanation(), &format!("left behind by job {}", ended.id));
+    let by = whose.map(|id| format!(" by job {id}")).unwrap_or_default();
+    assert_says(&job.explanation(), &format!("left behind{by}"));
     assert_more_memory_is_not_advised(job);
     assert_its_owner_learns_nothing_of(job, lab, &[&ended.id.to_string(), "greedy"]);
 }

@@ -1,12 +1,12 @@
 //! `watch`, beside the lab's daemon.
 
 use nix::sys::signal::Signal;
-use oomtrace_tests::{Fields, Lab, Value, assert_lacks, assert_says, json, scenarios};
+use oomtrace_tests::{Fields, Lab, Need, Setup, Value, assert_lacks, assert_says, json, scenarios};
 
 scenarios! {
     a_signal_or_a_closed_pipe_ends_watch_cleanly,
     watch_can_follow_one_job_and_keep_its_arguments,
-    text_has_colour_only_on_a_terminal_and_without_no_color,
+    text_has_colour_only_on_a_terminal_and_without_no_color: Setup::new().needs(Need::Native),
 }
 
 fn a_signal_or_a_closed_pipe_ends_watch_cleanly(lab: &Lab) {

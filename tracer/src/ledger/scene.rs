@@ -162,7 +162,9 @@ impl Scene {
         let mut others = BTreeMap::<_, Holder>::new();
         for stray in self.strays.iter().filter(|stray| !tree.cgroups.contains_key(&stray.above)) {
             let mut cgroup = path(&stray.path).unwrap_or_else(|| "…".into());
-            let ended = (stray.is_removed != 0).then_some(true);
+            // Linux 7.2 hands what a removed cgroup held to its parent, and this one has no process.
+            let ended =
+                (stray.is_removed != 0 || cgroup.ends_with("slurmstepd.scope")).then_some(true);
             let job =
                 Place::parse(&cgroup).filter(|place| place.job_depth as u64 == stray.job_depth);
             if let Some(job) = &job {

@@ -1,6 +1,13 @@
 //! Loads the probes and attaches them.
 
-use std::{fs, io};
+use std::{
+    fs::{self, File},
+    io,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::FileExt,
+    },
+};
 
 use anyhow::{Context, Result, anyhow};
 use aya::{
@@ -75,6 +82,20 @@ fn attach(ebpf: &mut Ebpf, name: &str, tracepoint: Option<&str>) -> Result<()> {
             .map_err(|error| refusal(&format!("a probe on {tracepoint}"), error.into()))?;
     }
     Ok(())
+}
+
+/// The file in which the kernel describes a loaded program.
+pub fn details(ebpf: &Ebpf, name: &str) -> Option<File> {
+    let descriptor = ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
+    File::open(format!("/proc/self/fdinfo/{descriptor}")).ok()
+}
+
+/// Where a program can be preempted, as on Linux 7.2, its CPU skips it until it has resumed.
+pub fn skipped_runs(details: &File) -> Option<u64> {
+    let mut text = [0; 512];
+    let len = details.read_at(&mut text, 0).ok()?;
+    let mut lines = str::from_utf8(&text[..len]).ok()?.lines();
+    lines.find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse().ok())
 }
 
 /// One line with the remedy. The verifier's log can run to megabytes, so it is a diagnostic.

@@ -6,7 +6,7 @@ mod load;
 mod numa;
 pub mod record;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, fs::File};
 
 use anyhow::{Context, Result, ensure};
 use aya::{
@@ -45,6 +45,8 @@ pub struct Probes {
     commands: HashMap<MapData, [u64; 3], [u64; 4]>,
     groups: HashMap<MapData, Key, [u8; size_of::<Group>()]>,
     losses: Array<MapData, [u64; 3]>,
+    /// What the kernel says of the programs whose every run counts.
+    counting: Vec<File>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     /// Where the sampler is attached.
     pub charge_hook: &'static str,
@@ -63,6 +65,8 @@ impl Probes {
         let logger = log::log_enabled!(log::Level::Debug)
             .then(|| EbpfLogger::init(&mut ebpf))
             .transpose()?;
+        let counting =
+            ["on_exec", "on_exit"].iter().filter_map(|name| load::details(&ebpf, name)).collect();
         let mut take =
             |name| ebpf.take_map(name).with_context(|| format!("the probes have no map {name}"));
         Ok(Self {
@@ -72,6 +76,7 @@ impl Probes {
             groups: take("GROUPS")?.try_into()?,
             losses: take("LOSSES")?.try_into()?,
             early: Vec::new(),
+            counting,
             ebpf,
             logger,
             charge_hook,
@@ -130,7 +135,9 @@ impl Probes {
 
     /// The totals since the start.
     pub fn losses(&self) -> Result<Losses> {
-        Ok(cast(self.losses.get(&0, 0)?))
+        let losses: Losses = cast(self.losses.get(&0, 0)?);
+        let skipped: u64 = self.counting.iter().filter_map(load::skipped_runs).sum();
+        Ok(Losses { records: losses.records + skipped, ..losses })
     }
 
     pub fn command(&self, key: CommandKey) -> Option<CommandTotals> {
