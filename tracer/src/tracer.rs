@@ -100,7 +100,8 @@ impl Tracer {
             large_bytes: settings.large_bytes,
         });
         let probes = Probes::attach(&settings)?;
-        let now = since_boot();
+        // What was skipped while the probes were being attached is from before the start.
+        let (losses, now) = (probes.losses()?, since_boot());
         ledger.clock.sync();
         let mut start = Event::new(Action::TracerStart, ledger.clock.wall(now));
         if matches!(scope, Scope::Slurm) {
@@ -121,7 +122,7 @@ impl Tracer {
             stamper,
             timer: Ticker::every(TICK)?,
             ticks: 0,
-            losses: (Losses::default(), now),
+            losses: (losses, now),
             is_astray: false,
         };
         tracer.adopt()?;
