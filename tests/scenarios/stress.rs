@@ -122,6 +122,10 @@ fn holdings(tracer: &Tracer) -> (usize, usize, u64) {
 fn many_cgroups_come_and_go_and_leave_nothing_behind(lab: &Lab) {
     let (groups, descriptors, heap) = holdings(lab.tracer());
     let (id, step) = step_by_hand(lab);
+    // A job with no process would be taken for ended.
+    let (keeper, other_step) =
+        (lab.spawn(lab.root, "exec sleep 600"), step.above("step_").child("step_1"));
+    other_step.adopt(keeper.pid());
     let tasks: Vec<_> = (0..4096).map(|task| step.child(&format!("task_{task}"))).collect();
     let script = format!(
         "for task in {}/task_*; do echo 0 >$task/cgroup.procs; /bin/true; done",
@@ -131,6 +135,8 @@ fn many_cgroups_come_and_go_and_leave_nothing_behind(lab: &Lab) {
     assert!(holdings(lab.tracer()).0 >= 4096 + 2);
     tasks.iter().for_each(remove);
     (0..100_000).for_each(|task| remove(&step.child(&format!("task_{task}"))));
+    drop(keeper);
+    remove(&other_step);
     remove(&step);
     remove(&step.above("step_"));
 
