@@ -7,7 +7,7 @@ use std::{env, fs, path::PathBuf};
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
-use oomtrace::commands::Cli;
+use oomtrace::cli::Cli;
 
 fn main() -> Result<()> {
     let share = PathBuf::from(env::args_os().nth(1).context("give the folder to write in")?);

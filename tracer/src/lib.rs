@@ -1,32 +1,13 @@
-//! Explains out-of-memory kills in Slurm jobs. `docs/internals.md` describes the flow of data.
+//! Explains out-of-memory kills in Slurm jobs.
+//!
+//! The layers are `host`, `trace`, `history`, `daemon` and `cli`, and each imports only from those
+//! before it and from `oomtrace_core`. `docs/internals.md` describes the flow of data.
 
-pub mod advice;
-pub mod cgroup;
-pub mod clock;
-pub mod commands;
-pub mod daemon;
-pub mod diagnosis;
-pub mod doctor;
-pub mod event;
-pub mod gather;
-pub mod input;
-pub mod kernel_log;
-pub mod ledger;
-mod numa;
-pub mod probe;
-pub mod procfs;
-pub mod queue;
-pub mod render;
-pub mod run;
-pub mod size;
-pub mod slurm;
-pub mod story;
-pub mod stream;
-pub mod survey;
-pub mod text;
-pub mod top;
-pub mod tracer;
-mod wait;
+pub mod cli;
+mod daemon;
+mod history;
+pub mod host;
+mod trace;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

@@ -1,5 +1,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    oomtrace::commands::main()
+    oomtrace::cli::main()
 }

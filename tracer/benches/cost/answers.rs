@@ -9,10 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use oomtrace::{
-    event::{Action, Event},
-    size::{GIB, MIB, Size},
-};
+use oomtrace_core::event::{Action, Event, GIB, MIB, Size};
 
 use crate::{
     figures::{Sample, judge, show, within_ms},

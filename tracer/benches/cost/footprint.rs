@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use oomtrace::{event::Action, size::MIB};
+use oomtrace_core::event::{Action, MIB};
 
 use crate::{
     figures::{Sample, at_most, judge, show, within_ms},

@@ -7,7 +7,7 @@ use aya::{
     programs::ProgramInfo,
     sys::{Stats, enable_stats},
 };
-use oomtrace::{event::Action, size::Size};
+use oomtrace_core::event::{Action, Size};
 
 use crate::{
     figures::{Sample, at_most, judge, judge_margin, show},

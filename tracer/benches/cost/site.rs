@@ -20,11 +20,11 @@ use nix::{
     sched::{CloneFlags, unshare},
     sys::signal::{SigHandler, Signal, signal},
 };
-use oomtrace::{
+use oomtrace::host::{
     cgroup::{self, Hierarchy, Version},
-    run::Sandbox,
-    size::{GIB, Size},
+    sandbox::Sandbox,
 };
+use oomtrace_core::event::{GIB, Size};
 use tempfile::TempDir;
 
 use crate::work::Work;

@@ -23,10 +23,7 @@ use nix::{
     time::clock_getcpuclockid,
     unistd::Pid,
 };
-use oomtrace::{
-    event::{Action, Event},
-    size::KIB,
-};
+use oomtrace_core::event::{Action, Event, KIB};
 
 use crate::site::Site;
 

@@ -4,7 +4,7 @@ use std::{fmt::Write, fs, hint::black_box, io, process::Command, thread, time::I
 
 use anyhow::{Result, ensure};
 use nix::sys::prctl;
-use oomtrace::size::MIB;
+use oomtrace_core::event::MIB;
 
 /// What `Work::Faults` holds at its peak.
 pub const FAULTED_BYTES: u64 = 16 * MIB;

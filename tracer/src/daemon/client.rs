@@ -9,10 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
+use oomtrace_core::event::Event;
 
 pub use super::protocol::{Query, Step};
 use super::protocol::{Reply, Request, SOCKET, Timed, line, name_timeout};
-use crate::event::Event;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -45,7 +45,7 @@ pub fn ask(query: &Query) -> Result<Vec<Event>> {
 }
 
 /// The explanation of the kills that the step has not been told of, if there are any.
-pub fn untold(step: Step, patience: Duration) -> Result<Option<String>> {
+pub fn notice(step: Step, patience: Duration) -> Result<Option<String>> {
     Ok(match exchange(&Request::Epilog(step), patience)?.pop() {
         Some(Reply::Text(text)) => Some(text),
         _ => None,

@@ -1,22 +1,14 @@
 //! The service: the tracer, with a history that owners can ask about.
 //!
-//! [`node`] runs the loop. Every output that can block has a thread behind a bounded queue.
+//! [`service`] runs the loop.
 
-mod answer;
 pub mod client;
-pub mod export;
-mod gap;
-mod history;
+mod downtime;
 mod metrics;
-mod node;
-mod on_kill;
+pub mod outputs;
 mod protocol;
-mod redact;
 mod server;
-mod store;
-#[cfg(test)]
-mod testing;
-mod untold;
+mod service;
 
 use std::{
     env,
@@ -36,21 +28,18 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::{builder::BoolishValueParser, value_parser};
 use jiff::SignedDuration;
-pub use protocol::Query;
+use oomtrace_core::event::{MIB, Size};
 
 use self::{
-    gap::Gap,
-    history::History,
-    metrics::Counters,
-    node::{Handle, Node, Outputs},
+    downtime::Downtime,
+    outputs::{Outputs, counters::Counters, export, notices::Notices, on_kill, recorder::Recorder},
     protocol::{RUN_DIR, SOCKET},
-    store::Bounds,
-    untold::Untold,
+    service::{Handle, Service},
 };
 use crate::{
-    size::{MIB, Size},
-    stream::{self, Format, Stream},
-    tracer::{self, Scope, Tracer},
+    daemon::outputs::stream::{self, Format, Stream},
+    history::store::Bounds,
+    trace::{self, Target, Tracer},
 };
 
 #[derive(clap::Args)]
@@ -90,7 +79,7 @@ pub struct Options {
     #[arg(long, value_name = "DAYS", default_value_t = 180, env = "OOMTRACE_KEEP_KILLS_DAYS")]
     keep_kills_days: u16,
     #[command(flatten)]
-    tracer: tracer::Options,
+    tracer: trace::Options,
 }
 
 impl Options {
@@ -114,19 +103,19 @@ pub async fn run(options: Options) -> Result<()> {
         tokio::spawn(metrics::serve(metrics::bind(address).await?, handle.clone()));
     }
     let on_kill = options.on_kill.map(|program| on_kill::start(program, format)).transpose()?;
-    let history = History::start(&options.state_dir, bounds)?;
+    let history = Recorder::start(&options.state_dir, bounds)?;
     let mut outputs = Outputs {
         stream: Stream::start(format)?,
         export: options.export.map(|dir| export::start(dir, history.clone())).transpose()?,
-        untold: Untold::new(Path::new(RUN_DIR).join("untold"))?,
+        notices: Notices::new(Path::new(RUN_DIR).join("untold"))?,
         counters: Counters::new(),
         on_kill,
         history,
     };
-    let gap = Gap::find(&outputs.history);
-    let mut tracer = Tracer::start(&options.tracer, Scope::Slurm)?;
+    let downtime = Downtime::find(&outputs.history);
+    let mut tracer = Tracer::start(&options.tracer, Target::Slurm)?;
     tokio::spawn(server::serve(server::bind()?, handle));
-    outputs.publish(gap.map_or_else(Vec::new, |gap| gap.close(&mut tracer)));
+    outputs.publish(downtime.map_or_else(Vec::new, |it| it.close(&mut tracer)));
     if let Err(error) = notify_ready() {
         log::warn!("cannot tell systemd that the daemon is ready: {error}");
     }
@@ -134,7 +123,7 @@ pub async fn run(options: Options) -> Result<()> {
         interrupted.await;
         _ = fs::remove_file(SOCKET);
     };
-    Node { tracer, outputs }.run(errands, until).await
+    Service { tracer, outputs }.run(errands, until).await
 }
 
 /// The kernel lets go of the lock however the daemon ends.

@@ -6,9 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use oomtrace_core::event::{Event, JobRef, Text};
 use serde::{Deserialize, Serialize};
-
-use crate::{event::Event, slurm::id::JobRef, text::Text};
 
 pub const RUN_DIR: &str = "/run/oomtrace";
 pub const SOCKET: &str = "/run/oomtrace/socket";

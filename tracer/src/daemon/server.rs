@@ -11,6 +11,7 @@ use std::{
 
 use anstream::adapter::strip_str;
 use anyhow::{Context, Result};
+use oomtrace_core::render;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::{UnixListener, UnixStream},
@@ -20,11 +21,10 @@ use tokio::{
 };
 
 use super::{
-    node::Handle,
     protocol::{Query, Reply, Request, SOCKET, Step, Timed, line},
-    redact::ROOT,
+    service::Handle,
 };
-use crate::render;
+use crate::{history::ROOT, host};
 
 const REQUEST_BYTES: u64 = 512;
 const TIME_TO_ASK: Duration = Duration::from_secs(2);
@@ -47,7 +47,7 @@ pub fn bind() -> Result<UnixListener> {
     listener.with_context(|| format!("cannot listen at {SOCKET}"))
 }
 
-pub async fn serve(listener: UnixListener, node: Handle) {
+pub async fn serve(listener: UnixListener, service: Handle) {
     // Each connection holds a reference to its user's turns, and that is how they are counted.
     let mut users = HashMap::<u32, Arc<Semaphore>>::new();
     let connections = |turns: &Arc<Semaphore>| Arc::strong_count(turns) - 1;
@@ -63,7 +63,7 @@ pub async fn serve(listener: UnixListener, node: Handle) {
         if full || connections(turns) >= CONNECTIONS_A_USER {
             refuse(stream, "too many requests are open at once: try again in a moment");
         } else {
-            tokio::spawn(converse(stream, uid, turns.clone(), node.clone()));
+            tokio::spawn(converse(stream, uid, turns.clone(), service.clone()));
         }
     }
 }
@@ -74,7 +74,7 @@ fn refuse(stream: UnixStream, reason: &str) {
     }
 }
 
-async fn converse(mut stream: UnixStream, uid: u32, turns: Arc<Semaphore>, node: Handle) {
+async fn converse(mut stream: UnixStream, uid: u32, turns: Arc<Semaphore>, service: Handle) {
     let mut text = Vec::new();
     let mut reader =
         BufReader::with_capacity(REQUEST_BYTES as usize, &mut stream).take(REQUEST_BYTES);
@@ -86,8 +86,8 @@ async fn converse(mut stream: UnixStream, uid: u32, turns: Arc<Semaphore>, node:
         return refuse(stream, "your earlier requests are still being answered; try again");
     };
     let outcome = match request {
-        Request::Events(query) => send_events(stream, uid, query, &node).await,
-        Request::Epilog(step) => send_untold(stream, uid, step, &node).await,
+        Request::Events(query) => send_events(stream, uid, query, &service).await,
+        Request::Epilog(step) => send_notice(stream, uid, step, &service).await,
     };
     if let Err(error) = outcome {
         log::debug!("no answer for user {uid}: {error:#}");
@@ -95,39 +95,40 @@ async fn converse(mut stream: UnixStream, uid: u32, turns: Arc<Semaphore>, node:
     sleep(REST).await;
 }
 
-async fn send_events(stream: UnixStream, uid: u32, query: Query, node: &Handle) -> Result<()> {
+async fn send_events(stream: UnixStream, uid: u32, query: Query, service: &Handle) -> Result<()> {
     let running = if let Query::Job(job) = &query { Some(job.clone()) } else { None };
-    let view = node.with(move |node| node.view(uid, running.as_ref())).await?;
+    let history = service.with(move |service| service.history(uid, running.as_ref())).await?;
     respond(stream, move |send| {
         let send = |event| send(Reply::Event(Box::new(event)));
         match &query {
-            Query::Job(job) => view.job(job, send),
-            Query::RecentKills => view.recent_kills(send),
+            Query::Job(job) => history.job(job, send),
+            Query::RecentKills => history.recent_kills(send),
         }
     })
     .await
 }
 
-async fn send_untold(stream: UnixStream, uid: u32, step: Step, node: &Handle) -> Result<()> {
-    let claimed =
-        node.with(move |node| Some((node.outputs.untold.claim(uid, &step)?, node.view(uid, None))));
-    let Some((claim, view)) = claimed.await? else {
+async fn send_notice(stream: UnixStream, uid: u32, step: Step, service: &Handle) -> Result<()> {
+    let claimed = service.with(move |service| {
+        Some((service.outputs.notices.claim(uid, &step)?, service.history(uid, None)))
+    });
+    let Some((claim, history)) = claimed.await? else {
         return respond(stream, |_| Ok(())).await;
     };
     let wanted = claim.clone();
     let outcome = respond(stream, move |send| {
         let mut kills = Vec::new();
-        view.one_job(wanted.job_id, |event| {
+        history.one_job(wanted.job_id, |event| {
             kills.extend(wanted.covers(&event).then_some(event));
             Ok(())
         })?;
         anyhow::ensure!(!kills.is_empty(), "the job's kills are not in the history");
-        let text = render::explanation(&kills, &render::Context::local());
+        let text = render::explanation(&kills, &host::render_context());
         send(Reply::Text(strip_str(&text).to_string()))
     })
     .await;
     if outcome.is_err() {
-        node.with(move |node| node.outputs.untold.give_back(claim)).await?;
+        service.with(move |service| service.outputs.notices.give_back(claim)).await?;
     }
     outcome
 }

@@ -1,0 +1,50 @@
+//! Keeps a line within what log pipelines pass whole.
+
+use super::{Event, Omitted};
+
+/// rsyslog cuts a message at 8 KiB. This leaves room for the header that it puts in front.
+pub const MAX_LINE_BYTES: usize = 7_800;
+
+impl Event {
+    /// The event as JSON, without a newline.
+    pub fn to_line(&self) -> String {
+        serde_json::to_string(self).expect("an event has no map whose keys could fail")
+    }
+
+    /// Drops rows from the end of each array, where the smallest are, until the line fits.
+    pub fn fit(&mut self) {
+        for rows in [48, 32, 24, 16, 12, 8, 4, 1] {
+            self.keep(rows);
+            if self.to_line().len() <= MAX_LINE_BYTES {
+                return;
+            }
+        }
+        // Only a user who fills every name with characters that need escaping gets this far.
+        if let Some(process) = &mut self.process {
+            process.args.clear();
+            process.cgroup = None;
+        }
+    }
+
+    fn keep(&mut self, rows: usize) {
+        keep(&mut self.commands, &mut self.commands_omitted, rows, |row| row.peak_bytes);
+        let Some(oom) = &mut self.oom else { return };
+        let (half, quarter) = (rows.div_ceil(2), rows.div_ceil(4));
+        keep(&mut oom.tasks, &mut oom.tasks_omitted, rows, |row| row.used_bytes);
+        keep(&mut oom.processes, &mut oom.processes_omitted, half, |row| row.used_bytes);
+        keep(&mut oom.steps, &mut oom.steps_omitted, quarter, |row| row.used_bytes);
+        keep(&mut oom.commands, &mut oom.commands_omitted, quarter, |row| row.used_bytes);
+        keep(&mut oom.holders, &mut oom.holders_omitted, quarter, |row| row.used_bytes);
+        oom.mounts.truncate(quarter);
+    }
+}
+
+fn keep<T>(rows: &mut Vec<T>, omitted: &mut Option<Omitted>, most: usize, bytes: fn(&T) -> u64) {
+    for row in rows.drain(most.min(rows.len())..) {
+        let omitted = omitted.get_or_insert_default();
+        omitted.count += 1;
+        omitted.bytes += bytes(&row);
+    }
+    // Each of thousands of victims would otherwise hold on to room for all the others.
+    rows.shrink_to_fit();
+}

@@ -1,0 +1,97 @@
+//! How much memory a subject holds and held.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::Text;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Memory {
+    /// What the kernel cannot simply drop: anonymous, tmpfs and shared, and locked memory.
+    pub used_bytes: Option<u64>,
+    /// The highest `used_bytes`. For a step or job, the highest total at one moment.
+    pub peak_bytes: Option<u64>,
+    /// The kernel's own high-water mark, which newer Slurm calls MaxRSS.
+    pub peak_with_cache_bytes: Option<u64>,
+    /// The most that was in swap, which `peak_bytes` does not count. Left out if none was.
+    pub peak_swap_bytes: Option<u64>,
+    /// The smallest limit on the way up from the subject. Left out if there is none.
+    pub limit_bytes: Option<u64>,
+    #[serde(flatten)]
+    pub kinds: Kinds,
+    /// The course of a step's or job's `used_bytes`, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Point>,
+}
+
+/// Sizes by kind. They do not overlap.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Kinds {
+    /// The programs' own memory, locked pages included.
+    pub anon_bytes: Option<u64>,
+    /// Files in tmpfs, and shared memory.
+    pub shmem_bytes: Option<u64>,
+    /// Cache that is neither dirty nor being written. For a process, the files that it maps.
+    pub cache_bytes: Option<u64>,
+    pub dirty_bytes: Option<u64>,
+    pub writeback_bytes: Option<u64>,
+    /// Kernel memory and socket buffers. For a process, its page tables.
+    pub kernel_bytes: Option<u64>,
+    /// In swap, and so in none of the other sizes.
+    pub swap_bytes: Option<u64>,
+}
+
+/// A level of used memory. It holds until the next point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Point {
+    /// How long before `@timestamp`.
+    pub ago_ms: u64,
+    pub used_bytes: u64,
+}
+
+/// Every process of one name that ran in a task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Command {
+    pub name: Text,
+    pub count: u64,
+    /// The highest anonymous and shared memory of any one of them.
+    pub peak_bytes: u64,
+    /// Summed over them.
+    pub cpu_seconds: f64,
+    /// Summed over them.
+    pub wall_seconds: f64,
+}
+
+/// The rows that an array leaves out. They are its smallest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Omitted {
+    pub count: u64,
+    /// The sum of their `used_bytes`, or for `commands` of their `peak_bytes`.
+    pub bytes: u64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Slowdown {
+    pub cause: SlowdownCause,
+    /// For how long it had gone on.
+    pub seconds: f64,
+    /// The `memory.high` that throttles the job.
+    pub high_bytes: Option<u64>,
+    /// How much was dropped or swapped out, and then read again, in that time.
+    pub reread_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SlowdownCause {
+    /// The kernel puts the job to sleep for being above `memory.high`.
+    MemoryHigh,
+    /// The files that the job works on do not fit beside its programs.
+    CacheThrashing,
+    /// The programs do not fit, and move in and out of swap.
+    Swapping,
+}

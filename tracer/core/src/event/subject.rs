@@ -1,0 +1,124 @@
+//! Whom an event is about.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::Text;
+
+/// `job_id`, `sluid`, `step`, `task` and `node` come from cgroups that root made. The rest comes
+/// from the job's own environment, so it is good only within one `user.id`.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Slurm {
+    pub job_id: Option<u32>,
+    pub sluid: Option<Text>,
+    /// A number, `batch`, `extern` or `interactive`; `0+1` for part of a heterogeneous step.
+    pub step: Option<Text>,
+    /// The extern step and `task_special` have none.
+    pub task: Option<u32>,
+    /// Slurm's name for the node where its cgroups carry it, else the short host name.
+    pub node: Option<Text>,
+    /// The task's `SLURM_PROCID`, where that is not `task`. Slurm 22.05 to 23.11.0 numbers the
+    /// cgroups of each node from 0.
+    pub rank: Option<u32>,
+    pub job_name: Option<Text>,
+    pub cluster: Option<Text>,
+    pub array_job_id: Option<u32>,
+    pub array_task_id: Option<u32>,
+    /// With `het_offset`, the `123+1` of a heterogeneous job's component.
+    pub het_job_id: Option<u32>,
+    pub het_offset: Option<u32>,
+    /// How often the job had been requeued. Left out on the first attempt.
+    pub restart_count: Option<u32>,
+    /// The job's nodes, as `node[1-4]`.
+    pub node_list: Option<Text>,
+    pub node_count: Option<u32>,
+    pub request: Option<Request>,
+}
+
+/// What the job asked for.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Request {
+    /// `--mem`
+    pub mem_per_node_bytes: Option<u64>,
+    /// `--mem-per-cpu`
+    pub mem_per_cpu_bytes: Option<u64>,
+    /// `--mem-per-gpu`
+    pub mem_per_gpu_bytes: Option<u64>,
+    /// The job's GPUs on this node.
+    pub gpus: Option<u32>,
+}
+
+/// Stands in place of `slurm` for the command of an `oomtrace run`.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    pub task: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct User {
+    /// The job's owner, or outside a job the process's own user.
+    pub id: Text,
+}
+
+impl From<u32> for User {
+    fn from(uid: u32) -> Self {
+        Self { id: uid.to_string().into() }
+    }
+}
+
+/// The victim, or the process that ended. In `task_end`, the process that the task began with.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Process {
+    /// Never a thread id, except from a kernel log, which prints nothing else.
+    pub pid: u32,
+    pub name: Text,
+    pub executable: Option<Text>,
+    /// The start of the command line. It can hold secrets, so the stream has it only on request.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<Text>,
+    pub parent: Option<Parent>,
+    /// The MPI rank that its environment claims.
+    pub rank: Option<u32>,
+    /// The victim's memory cgroup.
+    pub cgroup: Option<Text>,
+    pub exit_code: Option<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Parent {
+    pub pid: u32,
+    pub name: Text,
+}
+
+/// A death by signal.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Exit {
+    pub signal: u8,
+    pub sender: Option<Sender>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Sender {
+    pub kind: SenderKind,
+    pub pid: Option<u32>,
+    pub name: Option<Text>,
+    pub user: Option<User>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SenderKind {
+    /// The kernel, for memory. There is an `oom_kill` event for this process.
+    OomKiller,
+    /// The kernel, for another reason, such as a fault or a CPU time limit.
+    Kernel,
+    /// A process. `slurmstepd` sends the signals of `scancel`, time limits and `OverMemoryKill`.
+    Process,
+}

@@ -1,0 +1,44 @@
+//! Events as text for people. Everything here is a pure function of events.
+//!
+//! Text fits 80 columns, ends in a newline and holds ANSI styles: print it through `anstream`.
+
+mod advice;
+mod answer;
+mod array;
+mod chart;
+pub mod doctor;
+mod explanation;
+mod listing;
+mod live;
+mod message;
+mod nodes;
+mod others;
+mod page;
+mod phrase;
+mod report;
+mod rows;
+mod scene;
+mod table;
+#[cfg(test)]
+mod tests;
+pub mod top;
+pub mod usage;
+mod victim;
+
+pub use answer::{Question, answer, no_job_named, no_record};
+pub use explanation::explanation;
+use jiff::tz::TimeZone;
+pub use listing::{Tally, logged_kills, recent_kills};
+pub use live::Live;
+pub use message::message;
+pub use report::report;
+
+use crate::event::Text;
+
+/// What the text depends on besides events.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub zone: TimeZone,
+    /// A line of the site's own that follows any advice.
+    pub site_advice: Option<Text>,
+}

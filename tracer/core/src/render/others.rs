@@ -1,0 +1,79 @@
+//! The kills besides the one that is explained in full.
+
+use anstyle::Style;
+
+use super::{
+    Context,
+    page::{Page, STRONG, styled},
+    phrase::{self, one_or_count, or_blank, ranges},
+    rows::{self, Grouped, up_to},
+    table::{
+        Column::{Left, Name, Right},
+        Table,
+    },
+    victim,
+};
+use crate::{analysis::advice::Full, event::Event};
+
+const MOST_ROWS: usize = 4;
+
+/// Whether one explanation serves for both kills.
+pub fn same_reason(a: &Event, b: &Event) -> bool {
+    let reason = |kill: &Event| (Full::of(kill), kill.oom.as_ref().and_then(|oom| oom.cause));
+    reason(a) == reason(b)
+}
+
+pub fn write(page: &mut Page, first: &Event, others: &[&Event], context: &Context) {
+    if others.is_empty() {
+        return;
+    }
+    let name = |kill: &Event| or_blank(kill.process.as_ref().map(|process| &process.name));
+    let alike = |a: &&Event, b: &&Event| same_reason(a, b) && name(a) == name(b);
+    let Grouped { groups, rest } = rows::group(others.to_vec(), MOST_ROWS, alike);
+    // A column is shown only if it says something that the first kill did not.
+    let varying = |group: &[&Event], value: fn(&Event) -> String, noun| {
+        let varies = others.iter().any(|kill| value(kill) != value(first));
+        or_blank(varies.then(|| one_or_count(group.iter().map(|kill| value(kill)), noun)))
+    };
+
+    let mut table = Table::new([
+        Left("from"),
+        Name("process"),
+        Left("pid"),
+        Name("job"),
+        Left("try"),
+        Name("node"),
+        Name("step"),
+        Left("task"),
+        Right("held"),
+        Name("cause"),
+    ]);
+    for group in &groups {
+        let pids = group.iter().filter_map(|kill| Some(kill.process.as_ref()?.pid));
+        table.row(
+            Style::new(),
+            [
+                or_blank(phrase::time(group[0], "%H:%M:%S", context)),
+                name(group[0]),
+                one_or_count(pids, "pid"),
+                varying(group, |kill| or_blank(phrase::job_id(kill)), "job"),
+                varying(group, |kill| (u64::from(kill.restarts()) + 1).to_string(), "attempt"),
+                varying(group, |kill| kill.node_name().into(), "node"),
+                varying(group, |kill| or_blank(kill.step()), "step"),
+                ranges(group.iter().filter_map(|kill| kill.rank()), "task", 9),
+                up_to(group.iter().filter_map(|kill| kill.memory.as_ref()?.used_bytes)),
+                varying(group, |kill| or_blank(victim::cause_in_brief(kill)), "cause"),
+            ],
+        );
+    }
+
+    let id = |kill: &Event| kill.oom.as_ref().map(|oom| oom.id.clone()).filter(|id| !id.is_empty());
+    let together = id(first).is_some() && others.iter().all(|kill| id(kill) == id(first));
+    let total = phrase::were_killed(others.len() as u64 + 1);
+    let how = if together { "together" } else { "in all" };
+    let is_first = others.iter().all(|kill| kill.timestamp >= first.timestamp);
+    let order = if is_first { "That was the first; after it:" } else { "The others:" };
+    page.end_block();
+    page.say(format!("{} {order}", styled(STRONG, format!("{total} {how}."))));
+    table.write(page, phrase::more(rest.len(), "kill"));
+}

@@ -1,0 +1,237 @@
+//! The middle of an explanation: who held the memory at the instant of the kill.
+
+use anstyle::Style;
+
+use super::{
+    chart,
+    page::{ALARM, Page},
+    phrase::{self, count, join, millis, of_limit, or_blank, ranges},
+    rows::{self, Grouped, close, up_to},
+    table::{
+        Column::{Left, Name, Right},
+        Table,
+    },
+    victim::by_kind,
+};
+use crate::{
+    analysis::advice::{Full, Growth},
+    event::{Cause, Event, MIB, Omitted, Oom, ProcessRow, Size, TaskRow},
+};
+
+const MOST_ROWS: usize = 6;
+
+pub fn write(page: &mut Page, kill: &Event) {
+    let Some(oom) = &kill.oom else { return };
+    let shared = Full::of(kill).is_some_and(Full::is_shared);
+    let job_limit = oom.job.as_ref().and_then(|job| job.limit_bytes);
+    let limit = if shared && kill.in_a_job() { job_limit } else { oom.limit_bytes };
+
+    holders(page, oom);
+    let by_process = has_crowded_task(oom) || (oom.tasks.is_empty() && oom.processes.len() > 1);
+    if oom.holders.is_empty() {
+        if oom.tasks.len() > 1 || !by_process {
+            tasks(page, kill, oom, limit);
+        }
+        if by_process {
+            processes(page, kill, oom, limit);
+        }
+    }
+    page.end_block();
+    nearness(page, kill, oom);
+    contents(page, oom, shared);
+    course(page, oom, limit);
+    page.end_block();
+}
+
+/// Whether a task has several processes that matter, as under `mpirun` or in a pool of workers.
+fn has_crowded_task(oom: &Oom) -> bool {
+    let largest = oom.processes.iter().map(|row| row.used_bytes).max().unwrap_or(0);
+    let matter = oom.processes.iter().filter(|row| row.used_bytes > (largest / 20).max(4 * MIB));
+    let mut places: Vec<_> = matter.map(|row| (&row.step, row.task)).collect();
+    places.sort_unstable();
+    places.windows(2).any(|pair| pair[0] == pair[1])
+}
+
+fn mark(killed: bool) -> (Style, String) {
+    if killed { (ALARM, "killed".into()) } else { Default::default() }
+}
+
+/// A line for the rows that the table, or the event before it, left out.
+fn rest(sizes: impl Iterator<Item = u64>, omitted: Option<Omitted>, noun: &str) -> Option<String> {
+    let Omitted { count: rows, bytes } = sizes.fold(omitted.unwrap_or_default(), |sum, bytes| {
+        Omitted { count: sum.count.saturating_add(1), bytes: sum.bytes.saturating_add(bytes) }
+    });
+    (rows > 0).then(|| format!("and {} in {}", Size(bytes), count(rows, &format!("more {noun}"))))
+}
+
+fn tasks(page: &mut Page, kill: &Event, oom: &Oom, limit: Option<u64>) {
+    let is_victims = |row: &TaskRow| (row.step.as_ref(), row.task) == (kill.step(), kill.task());
+    let alike = |a: &&TaskRow, b: &&TaskRow| {
+        !is_victims(a)
+            && (&a.step, &a.largest) == (&b.step, &b.largest)
+            && close(a.used_bytes, b.used_bytes)
+    };
+    let Grouped { groups, rest: left } = rows::group(oom.tasks.iter().collect(), MOST_ROWS, alike);
+    let mut table = Table::new([
+        Name("step"),
+        Left("task"),
+        Right("at the kill"),
+        Left("share of the limit"),
+        Right("peak"),
+        Name("largest"),
+        Left(""),
+    ]);
+    for group in groups {
+        let first = group[0];
+        let (style, killed) = mark(is_victims(first));
+        table.row(
+            style,
+            [
+                or_blank(first.step.as_ref()),
+                ranges(group.iter().filter_map(|row| row.rank.or(row.task)), "task", 9),
+                up_to(group.iter().map(|row| row.used_bytes)),
+                chart::share(first.used_bytes, limit),
+                up_to(group.iter().filter_map(|row| row.peak_bytes)),
+                or_blank(first.largest.as_ref()),
+                killed,
+            ],
+        );
+    }
+    table.write(page, rest(left.iter().map(|row| row.used_bytes), oom.tasks_omitted, "task"));
+}
+
+fn processes(page: &mut Page, kill: &Event, oom: &Oom, limit: Option<u64>) {
+    let is_victim = |row: &ProcessRow| kill.process.as_ref().is_some_and(|p| p.pid == row.pid);
+    let alike = |a: &&ProcessRow, b: &&ProcessRow| {
+        !is_victim(a) && a.name == b.name && close(a.used_bytes, b.used_bytes)
+    };
+    let Grouped { groups, rest: left } =
+        rows::group(oom.processes.iter().collect(), MOST_ROWS, alike);
+    let mut table = Table::new([
+        Name("process"),
+        Left("pid"),
+        Left("rank"),
+        Right("at the kill"),
+        Left("share of the limit"),
+        Left(""),
+    ]);
+    for group in groups {
+        let first = group[0];
+        let (style, killed) = mark(is_victim(first));
+        table.row(
+            style,
+            [
+                first.name.to_string(),
+                phrase::one_or_count(group.iter().map(|row| row.pid), "pid"),
+                ranges(group.iter().filter_map(|row| row.rank), "rank", 9),
+                up_to(group.iter().map(|row| row.used_bytes)),
+                chart::share(first.used_bytes, limit),
+                killed,
+            ],
+        );
+    }
+    let listed = oom.processes.iter().map(|row| row.used_bytes).fold(0, u64::saturating_add);
+    let overlap = oom.usage_bytes.is_some_and(|usage| listed > usage.saturating_add(usage / 20));
+    let notes = [
+        rest(left.iter().map(|row| row.used_bytes), oom.processes_omitted, "process"),
+        overlap.then(|| "(pages that they share count for each)".into()),
+    ];
+    table.write(page, Some(join(notes, " ")).filter(|notes| !notes.is_empty()));
+}
+
+fn holders(page: &mut Page, oom: &Oom) {
+    let mut table = Table::new([Name("held by"), Left("uid"), Right("at the kill"), Left("share")]);
+    for holder in oom.holders.iter().take(MOST_ROWS) {
+        let name = holder.job_id.map_or(holder.cgroup.to_string(), |id| format!("job {id}"));
+        let ended = if holder.ended == Some(true) { "left behind by " } else { "" };
+        table.row(
+            Style::new(),
+            [
+                format!("{ended}{name}"),
+                or_blank(holder.user.as_ref().map(|user| &user.id)),
+                Size(holder.used_bytes).to_string(),
+                chart::share(holder.used_bytes, oom.limit_bytes),
+            ],
+        );
+    }
+    let left = oom.holders.iter().skip(MOST_ROWS).map(|holder| holder.used_bytes);
+    table.write(page, rest(left, oom.holders_omitted, "cgroup"));
+}
+
+/// How close the limits that did not fill were.
+fn nearness(page: &mut Page, kill: &Event, oom: &Oom) {
+    let is_own = |step: &Option<_>| step.as_ref() == kill.step();
+    let steps =
+        oom.steps.iter().filter(|row| is_own(&row.step) || oom.cause == Some(Cause::OtherStep));
+    for (step, row) in steps.filter_map(|row| Some((row.step.as_ref()?, row))).take(3) {
+        page.fact(
+            &format!("Step {}", phrase::name(step)),
+            of_limit(row.used_bytes, row.limit_bytes),
+        );
+    }
+    let within = matches!(Full::of(kill), Some(Full::Step | Full::Inner));
+    if let Some(job) = oom.job.as_ref().filter(|_| within) {
+        page.fact(
+            "In all",
+            format!("{} held {}", phrase::the_job(kill), of_limit(job.used_bytes, job.limit_bytes)),
+        );
+    }
+    if let Some(cgroup) = oom.cgroup.as_ref().filter(|_| Full::of(kill) == Some(Full::Inner)) {
+        page.fact("Full cgroup", &**cgroup);
+    }
+}
+
+fn contents(page: &mut Page, oom: &Oom, shared: bool) {
+    let kinds = &oom.kinds;
+    let sizes = by_kind([
+        (kinds.anon_bytes, "programs"),
+        (kinds.shmem_bytes, "tmpfs and shared"),
+        (kinds.kernel_bytes, "kernel"),
+        (kinds.dirty_bytes, "dirty cache"),
+        (kinds.writeback_bytes, "being written"),
+        (kinds.cache_bytes, "clean cache"),
+    ]);
+    if let Some(sizes) = sizes {
+        page.fact(if shared { "In use" } else { "In the limit" }, sizes);
+    }
+    if let Some(bytes) = oom.unaccounted_bytes {
+        page.fact("In no cgroup", format!("{}: the kernel, drivers and huge pages", Size(bytes)));
+    }
+    if let Some(swap) = kinds.swap_bytes.filter(|&swap| swap > 0) {
+        page.fact("In swap", format!("{} more", Size(swap)));
+    }
+    if !oom.mounts.is_empty() {
+        let mounts = oom.mounts.iter();
+        let mounts =
+            mounts.map(|m| format!("{} holds {}", phrase::name(&m.path), Size(m.used_bytes)));
+        page.fact("In tmpfs", phrase::list(mounts, 3));
+    }
+    let largest = oom.commands.first().map_or(0, |command| command.used_bytes);
+    let commands: Vec<_> = oom.commands.iter().filter(|c| c.used_bytes > largest / 20).collect();
+    if commands.iter().any(|command| command.count > 1 && command.used_bytes > largest / 4) {
+        let totals = commands.iter().map(|command| {
+            let times = or_blank((command.count > 1).then(|| format!("{} × ", command.count)));
+            format!("{} in {times}{}", Size(command.used_bytes), phrase::name(&command.name))
+        });
+        page.fact("By command", phrase::list(totals, 3));
+    }
+}
+
+fn course(page: &mut Page, oom: &Oom, limit: Option<u64>) {
+    let [first, _, ..] = &oom.history[..] else { return };
+    let highest = oom.history.iter().map(|point| point.used_bytes).max();
+    let chart = chart::course(&oom.history, limit.max(highest).unwrap_or(0));
+    page.fact("Over time", format!("{chart}  the last {}", millis(first.ago_ms)));
+    let shape = Growth::of(&oom.history).map(|growth| match growth {
+        Growth::Spike { bytes, ms } => {
+            format!("a spike: {} in the last {}", Size(bytes), millis(ms))
+        }
+        Growth::Steady { bytes, ms } => {
+            format!("steady growth: {} in the last {}", Size(bytes), millis(ms))
+        }
+        Growth::Level { ms } => format!("no spike: about level for the last {}", millis(ms)),
+    });
+    if let Some(shape) = shape {
+        page.fact("Shape", shape);
+    }
+}

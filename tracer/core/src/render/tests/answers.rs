@@ -1,0 +1,131 @@
+use insta::assert_snapshot;
+
+use super::{context, events::*, plain};
+use crate::{
+    analysis::{Doubt, Verdict},
+    event::{Action, Cause, Event, Lost, Mention, MentionKind},
+    render::{Question, Tally, answer, logged_kills, phrase, recent_kills},
+};
+
+#[track_caller]
+fn answered(job: &str, said: &[Mention], events: &[Event]) -> String {
+    let ran_on = said.iter().find_map(|mention| mention.node.clone());
+    let question = Question { job: &job.parse().unwrap(), said, ran_on };
+    format!("$ explain {job}\n{}\n", plain(&answer(&question, events, &context())))
+}
+
+fn said(kind: MentionKind, node: Option<&str>) -> [Mention; 1] {
+    [Mention { kind, job: None, node: node.map(Into::into), count: 1 }]
+}
+
+fn doubt(events: &[Event]) -> Option<Doubt> {
+    match Verdict::of(events, None) {
+        Verdict::Open { doubt, .. } => Some(doubt),
+        verdict => {
+            assert_eq!(verdict, Verdict::Spared);
+            None
+        }
+    }
+}
+
+#[test]
+fn where_nothing_was_killed_the_answer_says_what_did_happen() {
+    let (task, job) = (|| end(Some("batch"), Some(0), 50, 300), || job_end(50, 300));
+    let child = event(Action::ProcessExit, 30, Some("batch"), Some(0));
+    let over = &said(MentionKind::OverMemoryKill, None);
+    let answers = [
+        answered(
+            "4711",
+            &[],
+            &[exits(0, task()), job().with(|job| slurm(job).node_count = Some(2))],
+        ),
+        answered("4711", &[], &[exits(1, task()), job()]),
+        answered("4711", &[], &[signalled(9, "kill", child), job()]),
+        answered("4711", over, &[signalled(9, "slurmstepd", task()), job()]),
+        answered("4711.batch", &[], &[spike(), end(Some("batch"), None, 2, 300), job()]),
+    ];
+    assert_snapshot!(answers.concat());
+}
+
+#[test]
+fn where_it_cannot_tell_the_answer_says_why_and_where_to_ask() {
+    let job = || job_end(50, 300);
+    let answers = [
+        answered("4711", &[], &[]),
+        answered("4711", &said(MentionKind::OutOfMemory, Some("n[1-2]")), &[]),
+        answered("4711", &said(MentionKind::OutOfMemory, Some("$(true)")), &[]),
+        answered("4711.7", &[], &[end(Some("0"), None, 50, 300), job()]),
+        answered("4711", &[], &[running(job())]),
+        answered("4711", &[], &[job().with(|job| job.oomtrace.complete = Some(false))]),
+        answered("4711", &[], &[end(Some("0"), None, 50, 300)]),
+        answered("4711", &[], &[job().with(|job| job.oom_kills = Some(2))]),
+    ];
+    assert_snapshot!(answers.concat());
+}
+
+#[test]
+fn there_is_no_all_clear_for_a_time_that_nobody_watched() {
+    let job = || job_end(50, 300);
+    let later =
+        |event: Event| event.with(|e| (e.event.start, e.timestamp) = (Some(at(200)), at(300)));
+    let loss = |seconds| Event {
+        lost: Some(Lost { records: 0, kills: 1 }),
+        slurm: None,
+        ..event(Action::EventsLost, seconds, None, None)
+    };
+    assert_eq!(doubt(&[job(), later(job()), loss(400)]), None);
+    assert_eq!(doubt(&[job(), later(job()), loss(150)]), Some(Doubt::Unwatched));
+    let restarted = later(job()).with(|job| job.agent.ephemeral_id = "another".into());
+    assert_eq!(doubt(&[job(), restarted]), Some(Doubt::Unwatched));
+    assert_eq!(doubt(&[end(Some("1"), None, 50, 300), job()]), Some(Doubt::Unwatched));
+    assert_eq!(doubt(&[job(), later(end(Some("0"), None, 50, 300))]), Some(Doubt::NoEnd));
+    assert_eq!(doubt(&[job(), on("node2", running(job()))]), Some(Doubt::Running));
+    assert_eq!(doubt(&[running(job()), later(job())]), None);
+}
+
+fn kills_of_three_jobs() -> Vec<Event> {
+    let of = |id: u32, uid: u32, kill: Event| {
+        kill.with(|kill| {
+            (slurm(kill).job_id, kill.user) = (Some(id), Some(uid.into()));
+            kill.timestamp = at(i64::from(id - 4711) * 90_000);
+        })
+    };
+    let tmpfs = kill(4096, &[50]).with(|kill| oom(kill).cause = Some(Cause::Tmpfs));
+    vec![
+        of(4711, 1000, spike()),
+        of(4712, 1000, spike()),
+        of(4712, 1000, on("node2", spike())),
+        of(4713, 1001, tmpfs),
+    ]
+}
+
+#[test]
+fn many_nodes_are_named_as_slurm_lists_them() {
+    let names = ["n08", "n09", "n10", "n12", "gpu3", "login"];
+    assert_eq!(phrase::nodes(names), "gpu3,login,n[08-10,12]");
+}
+
+#[test]
+fn recent_kills_are_listed_by_job() {
+    assert_snapshot!(plain(&recent_kills(&kills_of_three_jobs(), &context())));
+}
+
+#[test]
+fn a_kernel_log_of_many_jobs_is_listed_and_only_its_latest_explained() {
+    let mut kills = kills_of_three_jobs();
+    let explained =
+        |kills: &[Event]| logged_kills(kills, &context()).matches("out of memory").count();
+    assert_eq!(explained(&kills), 3);
+    kills.push(
+        spike().with(|kill| (kill.timestamp, slurm(kill).job_id) = (at(900_000), Some(4800))),
+    );
+    assert_eq!(explained(&kills), 1);
+    assert!(plain(&logged_kills(&kills, &context())).contains("Job 4800 step 0"));
+}
+
+#[test]
+fn a_clusters_kills_are_counted_by_user_command_and_cause() {
+    let mut tally = Tally::default();
+    kills_of_three_jobs().into_iter().for_each(|kill| tally.add(kill));
+    assert_snapshot!(plain(&tally.render(|uid| format!("u{uid}").into(), &context())));
+}

@@ -1,0 +1,7 @@
+//! What Slurm has put on this machine: cgroup paths, settings and jobs' environments.
+
+pub mod config;
+pub mod environment;
+pub mod nodes;
+pub mod path;
+pub mod titles;

@@ -1,0 +1,52 @@
+//! All that the ledger can ask. Nothing here reads a job's memory through `/proc`, which can hang.
+
+use nix::{time::ClockId, unistd::Pid};
+use tracer_common::{CommandKey, CommandTotals, Key};
+
+use crate::{
+    host::{
+        cgroup::{Hierarchy, Stat},
+        clock,
+        slurm::titles,
+    },
+    trace::{ledger::Lookup, probe::Probes},
+};
+
+pub struct Kernel {
+    pub probes: Probes,
+    pub hierarchy: Hierarchy,
+}
+
+impl Lookup for Kernel {
+    fn command(&self, key: CommandKey) -> Option<CommandTotals> {
+        self.probes.command(key)
+    }
+
+    fn take_command(&mut self, key: CommandKey) -> Option<CommandTotals> {
+        self.probes.take_command(key)
+    }
+
+    fn untrack(&mut self, key: Key) {
+        self.probes.untrack(key);
+    }
+
+    fn stat(&self, cgroup: &str) -> Option<Stat> {
+        self.hierarchy.stat(cgroup).ok()
+    }
+
+    fn is_empty(&self, cgroup: &str) -> bool {
+        self.hierarchy.all_pids(cgroup).next().is_none() && self.hierarchy.dir(cgroup).exists()
+    }
+
+    fn high_events(&self, cgroup: &str) -> Option<u64> {
+        self.hierarchy.high_events(cgroup).ok()
+    }
+
+    fn job_id(&self, cgroup: &str) -> Option<u32> {
+        titles::job_id(&self.hierarchy, cgroup)
+    }
+
+    fn cpu_ns(&self, pid: u32) -> Option<u64> {
+        clock::nanoseconds(ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).ok()?)
+    }
+}
