@@ -23,7 +23,7 @@ scenarios! {
 fn tasks_that_grow_alike_share_the_blame(lab: &Lab) {
     let (job, _) = lab.srun(
         "--mem=120M -n4",
-        "exec workload touch 26 mark $SLURM_PROCID await 0 await 1 await 2 await 3 touch 6 sleep 3",
+        "exec workload doomed touch 26 mark $SLURM_PROCID await 0 await 1 await 2 await 3 touch 6 sleep 3",
     );
     let kill = job.kill();
     kill.assert(json!({"oom.level": "job", "oom.cause": "many_processes"}));
@@ -35,7 +35,8 @@ fn tasks_that_grow_alike_share_the_blame(lab: &Lab) {
 }
 
 fn a_pool_of_forked_workers_adds_up(lab: &Lab) {
-    let job = lab.sbatch("--mem-per-cpu=60M -c2", "workload touch 40 fork 8 touch 12 sleep 4");
+    let job =
+        lab.sbatch("--mem-per-cpu=60M -c2", "workload touch 40 fork 8 doomed touch 12 sleep 4");
     let kill = job.kill();
     kill.assert(json!({"oom.level": "job", "oom.cause": "many_processes"}));
     // The 40 MiB that they share would pass the limit if each of them counted it.
@@ -67,7 +68,7 @@ fn the_full_limit_is_found_on_a_kernel_that_does_not_show_it(lab: &Lab) {
 fn one_step_loses_a_process_to_the_growth_of_another(lab: &Lab) {
     let job = lab.sbatch(
         "--mem=170M -n2",
-        "srun -n1 --overlap --mem=0 workload touch 100 mark large sleep 100 &
+        "srun -n1 --overlap --mem=0 workload doomed touch 100 mark large sleep 100 &
          workload await large
          srun -n1 --overlap --mem=0 workload mark growing touch 80
          wait",
@@ -108,7 +109,7 @@ fn data_that_the_disk_has_not_taken_is_told_from_clean_cache(lab: &Lab) {
         "--mem=600M",
         "workload mark ready await slow
          dd if=/dev/zero of=file bs=1M count=32
-         exec workload touch 4 mark written sleep 100",
+         exec workload doomed touch 4 mark written sleep 100",
     );
     let task = Cgroup::of(lab, lab.marked("ready"));
     let (tasks, slurm) = (task.above("task_"), task.above("step_").above(""));

@@ -25,7 +25,8 @@ fn assert_its_owner_learns_nothing_of(job: Job, lab: &Lab, neighbours: &[&str]) 
 }
 
 fn a_cgroup_above_slurms_runs_out(lab: &Lab) {
-    let job = lab.submit(lab.alice, "--mem=400M", "exec workload touch 150 mark held sleep 100");
+    let script = "exec workload doomed touch 150 mark held sleep 100";
+    let job = lab.submit(lab.alice, "--mem=400M", script);
     let jobs = Cgroup::of(lab, lab.marked("held")).above("step_").above("");
     let slurm = if lab.node.has(Need::CgroupV1) { jobs.above("uid_") } else { jobs };
     slurm.limit(Some(270));
@@ -62,7 +63,7 @@ fn the_whole_node_runs_out(lab: &Lab) {
     let job = lab.submit(
         lab.alice,
         "--mem=200M",
-        "echo 1000 >/proc/self/oom_score_adj; exec workload touch 100 mark held sleep 100",
+        "echo 1000 >/proc/self/oom_score_adj; exec workload doomed touch 100 mark held sleep 100",
     );
     lab.marked("held");
     let greedy = Cgroup::new(lab, "greedy");

@@ -11,7 +11,7 @@ scenarios! {
     locked_memory_counts,
     a_cached_file_counts_once_it_is_locked,
     memory_written_again_after_madv_free_counts,
-    huge_pages_partly_given_back_err_high,
+    huge_pages_partly_given_back_count_whole,
     a_range_that_khugepaged_fills_counts: Setup::new().needs(Need::Guest),
     reserved_huge_pages_do_not_count: Setup::new().needs(Need::Guest),
     tmpfs_files_count_beside_the_program,
@@ -34,7 +34,9 @@ fn many_threads_on_small_pages(lab: &Lab) {
 }
 
 fn many_threads_on_huge_pages(lab: &Lab) {
-    task_that_runs(lab, "workload huge 64 2 free").assert_near(PEAK, 128, 2);
+    let page = lab.node.huge_page_mib();
+    let task = task_that_runs(lab, &format!("workload huge {} {page} free", 128 / page));
+    task.assert_near_with_pages(PEAK, 128, 2, page);
 }
 
 fn forked_workers_count_their_shared_pages_once(lab: &Lab) {
@@ -57,28 +59,35 @@ fn memory_written_again_after_madv_free_counts(lab: &Lab) {
     task.assert_near(PEAK, 120, 1);
 }
 
-/// The halves that were given back stay charged until the kernel splits their pages.
-fn huge_pages_partly_given_back_err_high(lab: &Lab) {
-    task_that_runs(lab, "workload huge 1 40 punch touch 80 free").assert_between(PEAK, 93, 127);
+fn await_huge_pages(pid: u32, mib: u64) {
+    wait_for("huge pages", || {
+        let sizes = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+        let kib = sizes.split_whitespace().skip_while(|word| *word != "AnonHugePages:").nth(1)?;
+        (kib.parse::<u64>().ok()? >= mib << 10).then_some(())
+    });
+}
+
+/// The 32 MiB that are given back stay charged until the kernel splits their pages.
+fn huge_pages_partly_given_back_count_whole(lab: &Lab) {
+    let script = "workload huge 1 64 mark pid await seen punch touch 80 free";
+    let job = lab.submit(lab.alice, "--mem=300M", script);
+    await_huge_pages(lab.marked("pid"), 64);
+    lab.write("seen", "");
+    job.wait().task_end("batch", 0).assert_near(PEAK, 64 + 80, 1);
 }
 
 fn a_range_that_khugepaged_fills_counts(lab: &Lab) {
     fs::write("/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs", "50").unwrap();
-    let job = lab.submit(lab.alice, "--mem=300M", "workload sparse 60 mark pid await done");
-    let map = format!("/proc/{}/smaps_rollup", lab.marked("pid"));
-    wait_for("khugepaged", || {
-        let sizes = fs::read_to_string(&map).unwrap();
-        let kib = sizes.split_whitespace().skip_while(|word| *word != "AnonHugePages:").nth(1)?;
-        (kib.parse::<u64>().ok()? >= 60 << 10).then_some(())
-    });
+    let job = lab.submit(lab.alice, "--mem=300M", "workload sparse 64 mark pid await done");
+    await_huge_pages(lab.marked("pid"), 64);
     sleep(Duration::from_millis(2500));
     lab.write("done", "");
-    job.wait().task_end("batch", 0).assert_near(PEAK, 60, 1);
+    job.wait().task_end("batch", 0).assert_near(PEAK, 64, 1);
 }
 
 fn reserved_huge_pages_do_not_count(lab: &Lab) {
-    fs::write("/proc/sys/vm/nr_hugepages", "30").unwrap();
-    let task = task_that_runs(lab, "workload hugetlb 60 touch 20 free");
+    fs::write("/proc/sys/vm/nr_hugepages", (64 / lab.node.huge_page_mib()).to_string()).unwrap();
+    let task = task_that_runs(lab, "workload hugetlb 64 touch 20 free");
     fs::write("/proc/sys/vm/nr_hugepages", "0").unwrap();
     task.assert_near(PEAK, 20, 1);
 }
@@ -144,7 +153,7 @@ fn a_scripts_commands_are_itemised(lab: &Lab) {
 }
 
 fn a_small_command_does_not_inherit_the_peak_of_its_large_parent(lab: &Lab) {
-    let task = task_that_runs(lab, r#"perl -e '$n = 80 << 20; $a = "x" x $n; system "uname"'"#);
-    task.row("commands", json!({"name": "perl"})).assert_between("peak_bytes", 76, 170);
-    task.row("commands", json!({"name": "uname"})).assert_between("peak_bytes", 0, 4);
+    let task = task_that_runs(lab, r#"perl -e '$a = "x"; $a x= 80 << 20; system "uname"'"#);
+    task.row("commands", json!({"name": "perl"})).assert_near("peak_bytes", 80, 1);
+    task.row("commands", json!({"name": "uname"})).assert_near("peak_bytes", 0, 0);
 }

@@ -21,14 +21,14 @@ fn a_job_is_warned_once_when_it_nears_its_limit(lab: &Lab) {
     let warnings = job.events("near_limit");
     assert_eq!(warnings.len(), 1, "{warnings:?}");
     warnings[0].assert(json!({"memory.limit_bytes": 200 * MIB}));
-    warnings[0].assert_between("memory.used_bytes", 180, 192);
+    warnings[0].assert_between("memory.used_bytes", 180, 184 + 5);
     job.end().assert(json!({"oom_kills": 0}));
 }
 
 fn a_job_whose_only_large_memory_is_cache_has_a_small_peak_and_no_warning(lab: &Lab) {
     let job =
         lab.sbatch("--mem=80M", "dd if=/dev/zero of=file bs=1M count=120 conv=fsync; rm file");
-    job.end().assert_between("memory.peak_bytes", 0, 12);
+    job.end().assert_near("memory.peak_bytes", 1, 1);
     job.end().assert_between("memory.peak_with_cache_bytes", 65, 84);
     for action in ["near_limit", "slowdown", "oom_kill"] {
         assert_eq!(job.events(action).first(), None);
@@ -67,7 +67,7 @@ fn a_job_that_crawls_against_memory_high_is_reported_though_nothing_dies(lab: &L
 fn a_job_lives_on_in_swap(lab: &Lab) {
     let job = lab.sbatch("--mem=60M", "workload touch 85 sleep 2.5");
     assert_eq!(job.state(), "COMPLETED");
-    job.end().assert_between("memory.peak_bytes", 45, 64);
+    job.end().assert_near("memory.peak_bytes", 58, 1);
     job.end().assert_between("memory.peak_swap_bytes", 22, 60);
 }
 

@@ -64,7 +64,8 @@ fn a_kill_after_the_first_task_has_ended_is_reported(lab: &Lab) {
 fn files_in_dev_shm_are_blamed_and_not_the_program(lab: &Lab) {
     let (job, _) = lab.srun(
         "--mem=160M",
-        "dd if=/dev/zero of=/dev/shm/left bs=1M count=130; workload touch 50; rm /dev/shm/left",
+        "dd if=/dev/zero of=/dev/shm/left bs=1M count=130
+         workload doomed touch 50; rm /dev/shm/left",
     );
     let kill = job.kill();
     kill.assert(json!({"process.name": "workload", "oom.level": "job", "oom.cause": "tmpfs"}));

@@ -28,7 +28,7 @@ fn a_child_is_killed_and_the_script_exits_0(lab: &Lab) {
 
 const THREE_THREADED_TASKS: &str = "\
     [ $SLURM_PROCID = 2 ] && exec workload threads 8 mark 2 await 0 await 1 await go grow
-    exec workload threads 8 touch 5 mark $SLURM_PROCID sleep 100";
+    exec workload threads 8 doomed touch 5 mark $SLURM_PROCID sleep 100";
 
 fn assert_all_three_died_together(lab: &Lab, job: Job) {
     let kills = job.kills();

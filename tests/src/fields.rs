@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 pub const MIB: u64 = 1 << 20;
+const STRIDE_MIB: u64 = 1;
 
 /// Paths are dotted, as `oom.tasks.0.task`. A failure prints the whole event.
 pub trait Fields {
@@ -54,11 +55,16 @@ pub trait Fields {
         assert!(fits, "{path} is {mib:.1} MiB, not {least} to {most}, in {}", self.at(""));
     }
 
-    /// A size is `mib` MiB within the promised tolerance, with `cpus` allocating at once.
+    /// A size is `mib` MiB within the promised tolerance, with `cpus` allocating small pages.
     #[track_caller]
     fn assert_near(&self, path: &str, mib: u64, cpus: u64) {
-        const STRIDE_AND_HUGE_PAGE_MIB: u64 = 1 + 2;
-        let tolerance = (mib / 50).max(4) + cpus * STRIDE_AND_HUGE_PAGE_MIB;
+        self.assert_near_with_pages(path, mib, cpus, 0);
+    }
+
+    /// The same, where they allocate huge pages of `page_mib`.
+    #[track_caller]
+    fn assert_near_with_pages(&self, path: &str, mib: u64, cpus: u64, page_mib: u64) {
+        let tolerance = (mib / 50).max(4) + cpus * (STRIDE_MIB + page_mib);
         self.assert_between(path, mib.saturating_sub(tolerance), mib + tolerance);
     }
 }

@@ -4,6 +4,8 @@ use std::{fmt, path::Path, process::Command};
 
 use anyhow::{Context, Result};
 
+use crate::{MIB, process::read};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     /// A machine to throw away, whose memory may be exhausted and whose settings may be changed.
@@ -21,6 +23,8 @@ pub enum Need {
     Swap,
     /// A kernel that preempts programs on tracepoints.
     Preemption,
+    /// A kernel that can be locked down.
+    Lockdown,
     /// OpenMPI's `mpirun`.
     Mpi,
     Rsyslog,
@@ -61,6 +65,12 @@ impl Node {
             Need::Slurm(year, month) => self.slurm >= (year, month),
             declared => self.features.contains(&declared.to_string()),
         }
+    }
+
+    /// The size of a transparent huge page.
+    pub fn huge_page_mib(&self) -> u64 {
+        let bytes = read("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+        bytes.trim().parse::<u64>().expect("the kernel has huge pages") / MIB
     }
 
     /// The folder to which the paths of memory cgroups are relative.

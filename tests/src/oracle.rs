@@ -13,10 +13,12 @@ use std::{
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use crate::{Fields, Tracer, poll, process::read, sandbox::Sandbox, tracer::DELAY};
+use crate::{Fields, Lab, Tracer, poll, process::read, sandbox::Sandbox, tracer::DELAY};
 
 /// Lines of `TID PID` from `workload`, for the log names threads and events name processes.
 const THREADS: &str = "/run/lab/threads";
+/// The same, for each `workload` that is meant to be killed.
+const DOOMED: &str = "/run/lab/doomed";
 
 #[derive(Clone, Debug, Default)]
 struct Kill {
@@ -68,6 +70,24 @@ impl Oracle {
         assert!(lines.is_empty(), "the kernel's log disagrees:\n{}", lines.join("\n"));
     }
 
+    /// The processes of a scenario's jobs that the log says were killed, though they were not
+    /// meant to be. Only events tell whose job a victim was in, for that line is rate limited.
+    pub fn unplanned(&self, lab: &Lab) -> Vec<String> {
+        let jobs = lab.sh(lab.root, "squeue --noheader --states=all --format='%A %Z'").stdout;
+        let is_own = |kill: &Value| {
+            let own = format!("{} {}", kill.at("slurm.job_id"), lab.folder.display());
+            jobs.lines().any(|job| job == own)
+        };
+        let (logged, doomed) = (self.by_process(), processes_by_thread(DOOMED));
+        let is_unplanned = |pid| logged.contains_key(&pid) && !doomed.values().any(|it| *it == pid);
+        let kills = lab.tracer().events(json!({"event.action": "oom_kill"}));
+        kills
+            .iter()
+            .filter(|kill| is_own(kill) && is_unplanned(kill.number("process.pid")))
+            .map(|kill| format!("{} (pid {})", kill.at("process.name"), kill.at("process.pid")))
+            .collect()
+    }
+
     fn faults(&self, tracer: &Tracer, sandbox: &Sandbox) -> BTreeMap<u64, String> {
         let logged = self.by_process();
         let mut traced = BTreeMap::<u64, Vec<Value>>::new();
@@ -104,11 +124,7 @@ impl Oracle {
     }
 
     fn by_process(&self) -> BTreeMap<u64, Kill> {
-        let ids = |line: &str| {
-            let (tid, pid) = line.split_once(' ')?;
-            tid.parse().ok().zip(pid.parse().ok())
-        };
-        let owners: BTreeMap<u64, u64> = read(THREADS).lines().filter_map(ids).collect();
+        let owners = processes_by_thread(THREADS);
         let mut kills = BTreeMap::<u64, Kill>::new();
         for (tid, kill) in self.logged.lock().unwrap().iter() {
             let entry = kills.entry(*owners.get(tid).unwrap_or(tid)).or_default();
@@ -116,6 +132,14 @@ impl Oracle {
         }
         kills
     }
+}
+
+fn processes_by_thread(register: &str) -> BTreeMap<u64, u64> {
+    let ids = |line: &str| {
+        let (tid, pid) = line.split_once(' ')?;
+        tid.parse().ok().zip(pid.parse().ok())
+    };
+    read(register).lines().filter_map(ids).collect()
 }
 
 /// Reads all the time, because a storm of kills wraps the kernel's buffer within seconds.

@@ -17,7 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 use nix::{
     sched::{CpuSet, sched_getcpu, sched_setaffinity},
@@ -30,9 +30,6 @@ use walkdir::{DirEntry, WalkDir};
 use crate::{Lab, Need, Node, Scenario, oracle::Oracle, poll, sandbox::Sandbox, scenario::Site};
 
 const SIDE_BY_SIDE: usize = 3;
-/// Whom the kernel kills, and when, is not wholly a scenario's to decide. A disagreement with the
-/// kernel's log gets no second try, nor do more failures in a lab than chance would explain.
-const MOST_SECOND_TRIES: usize = 3;
 const LAB_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// Runs scenarios on this machine, as root.
@@ -41,7 +38,7 @@ struct Options {
     /// The `oomtrace` to test [default: the one beside this program]
     #[arg(long)]
     binary: Option<PathBuf>,
-    /// What the node has, of: guest, systemd, numa, swap, preemption, mpi, rsyslog
+    /// What the node has, such as guest, numa, swap, mpi
     #[arg(long, value_delimiter = ',', default_value = "mpi,rsyslog")]
     has: Vec<String>,
     /// Keep each lab's events and logs in this folder
@@ -53,9 +50,9 @@ struct Options {
     /// Be the lab with this id, for this group
     #[arg(long, hide = true, num_args = 2)]
     lab: Vec<u32>,
-    /// In that lab, run only these
+    /// In that lab, give these a second try and run no others
     #[arg(long, hide = true)]
-    only: Vec<String>,
+    retry: Vec<String>,
     /// Only the scenarios whose `file::name` contains one of these
     filters: Vec<String>,
 }
@@ -65,10 +62,57 @@ struct Group {
     scenarios: Vec<&'static Scenario>,
 }
 
+/// What runs on this node, and what does not for want of something.
+#[derive(Default)]
+struct Plan {
+    groups: Vec<Group>,
+    skipped: Vec<(String, Need)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Verdict {
+    Passed,
+    Failed,
+    /// It failed, and the kernel killed a process that it did not plan to lose.
+    Upset,
+    /// The tracer and the kernel's log disagree.
+    Wrong,
+}
+
+impl Verdict {
+    /// A victim that comes again in the second try is no accident, so it cannot excuse the first.
+    fn of(holds: bool, log_agrees: bool, has_unplanned_victim: bool, is_retry: bool) -> Self {
+        match (holds, has_unplanned_victim, is_retry) {
+            _ if !log_agrees => Self::Wrong,
+            (true, false, _) | (true, true, false) => Self::Passed,
+            (false, true, false) => Self::Upset,
+            (false, false, _) | (_, true, true) => Self::Failed,
+        }
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Passed => "ok",
+            Self::Failed => "FAILED",
+            Self::Upset => "UPSET",
+            Self::Wrong => "WRONG",
+        }
+    }
+
+    /// The titles of the scenarios to which a lab's output gives this verdict.
+    fn titles(self, lines: &[String]) -> Vec<String> {
+        let title = |line: &String| {
+            let mut words = line.split(' ');
+            (words.next()? == self.word()).then(|| words.next().map(String::from))?
+        };
+        lines.iter().filter_map(title).collect()
+    }
+}
+
 pub fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let node = Node::new(&options.has)?;
-    let groups = plan(&options, &node);
+    let Plan { groups, skipped } = plan(&options, &node)?;
     if let [id, group] = options.lab[..] {
         let sandbox = Sandbox { node: &node, id };
         let beside = env::current_exe()?.with_file_name("oomtrace");
@@ -77,35 +121,38 @@ pub fn main() -> Result<ExitCode> {
             stay_on_this_cpu()?;
         }
         sandbox.enter(&options.binary.unwrap_or(beside))?;
-        be_lab(&sandbox, group, &options.only);
+        be_lab(&sandbox, group, &options.retry);
         return Ok(ExitCode::SUCCESS);
     }
 
+    skipped.iter().for_each(|(title, need)| println!("skipped {title} (needs {need})"));
     let titles = groups.iter().flat_map(|group| &group.scenarios).map(|it| it.title());
     let mut failed: Vec<_> = titles.collect();
     if options.list {
         failed.iter().for_each(|title| println!("{title}"));
         return Ok(ExitCode::SUCCESS);
     }
-    let listed = failed.len();
+    let (listed, mut retried) = (failed.len(), 0);
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&stop))?;
     }
     for group in (0..groups.len()).take_while(|_| !stop.load(Ordering::Relaxed)) {
         let run =
-            |only: &[String]| supervise(&options, &Sandbox::random(&node), group, only, &stop);
+            |retry: &[String]| supervise(&options, &Sandbox::random(&node), group, retry, &stop);
         let mut lines = run(&[])?;
-        let again = titled(&lines, "FAILED ");
-        if (1..=MOST_SECOND_TRIES).contains(&again.len()) {
-            again.iter().for_each(|title| println!("second try: {title}"));
-            lines.extend(run(&again)?);
+        let upset = Verdict::Upset.titles(&lines);
+        if !upset.is_empty() {
+            upset.iter().for_each(|title| println!("second try: {title}"));
+            retried += upset.len();
+            lines.extend(run(&upset)?);
         }
-        let passed = titled(&lines, "ok ");
+        let passed = Verdict::Passed.titles(&lines);
         failed.retain(|title| !passed.contains(title));
     }
     failed.iter().for_each(|title| println!("did not pass: {title}"));
-    println!("{} passed, {} failed", listed - failed.len(), failed.len());
+    let (passed, skipped) = (listed - failed.len(), skipped.len());
+    println!("{passed} passed, {} failed, {skipped} skipped, {retried} retried", failed.len());
     Ok(if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -115,10 +162,14 @@ fn stay_on_this_cpu() -> nix::Result<()> {
     sched_setaffinity(Pid::this(), &cpus)
 }
 
-fn plan(options: &Options, node: &Node) -> Vec<Group> {
+fn plan(options: &Options, node: &Node) -> Result<Plan> {
     let mut scenarios: Vec<_> = inventory::iter::<Scenario>().collect();
     scenarios.sort_by_key(|scenario| scenario.title());
-    let mut groups: Vec<Group> = Vec::new();
+    for filter in &options.filters {
+        let is_named = |scenario: &&Scenario| scenario.title().contains(filter);
+        ensure!(scenarios.iter().any(is_named), "no scenario has {filter:?} in its name");
+    }
+    let mut plan = Plan::default();
     for scenario in scenarios {
         let (title, setup) = (scenario.title(), (scenario.setup)());
         let is_wanted =
@@ -127,24 +178,15 @@ fn plan(options: &Options, node: &Node) -> Vec<Group> {
             continue;
         }
         if let Some(need) = setup.needs.iter().find(|need| !node.has(**need)) {
-            if options.lab.is_empty() {
-                println!("not for this node (needs {need}): {title}");
-            }
-        } else if let Some(group) = groups.iter_mut().find(|group| group.site == setup.site) {
+            plan.skipped.push((title, *need));
+        } else if let Some(group) = plan.groups.iter_mut().find(|it| it.site == setup.site) {
             group.scenarios.push(scenario);
         } else {
-            groups.push(Group { site: setup.site, scenarios: vec![scenario] });
+            plan.groups.push(Group { site: setup.site, scenarios: vec![scenario] });
         }
     }
-    groups
-}
-
-/// The titles of the scenarios that got this verdict.
-fn titled(lines: &[String], verdict: &str) -> Vec<String> {
-    lines
-        .iter()
-        .filter_map(|line| Some(line.strip_prefix(verdict)?.split(' ').next()?.into()))
-        .collect()
+    plan.groups.sort_by_key(|group| group.site.is_last);
+    Ok(plan)
 }
 
 /// Runs one lab, and returns what it printed.
@@ -152,13 +194,13 @@ fn supervise(
     options: &Options,
     sandbox: &Sandbox,
     group: usize,
-    only: &[String],
+    retry: &[String],
     stop: &AtomicBool,
 ) -> Result<Vec<String>> {
     let mut lab = Command::new(env::current_exe()?)
         .args(env::args_os().skip(1))
         .args(["--lab", &sandbox.id.to_string(), &group.to_string()])
-        .args(only.iter().flat_map(|title| ["--only", title]))
+        .args(retry.iter().flat_map(|title| ["--retry", title]))
         .stdout(Stdio::piped())
         .process_group(0)
         .spawn()?;
@@ -188,7 +230,7 @@ fn supervise(
     Ok(reader.join().unwrap_or_default())
 }
 
-fn be_lab(sandbox: &Sandbox, group: &Group, only: &[String]) {
+fn be_lab(sandbox: &Sandbox, group: &Group, retry: &[String]) {
     panic::set_hook(Box::new(|failure| {
         let place = failure.location().map(ToString::to_string).unwrap_or_default();
         eprintln!("{place}: {}", failure.payload_as_str().unwrap_or_default());
@@ -201,16 +243,16 @@ fn be_lab(sandbox: &Sandbox, group: &Group, only: &[String]) {
     let run = |scenario: &Scenario| {
         let start = Instant::now();
         let holds = |part: &dyn Fn()| panic::catch_unwind(AssertUnwindSafe(part)).is_ok();
-        let story = holds(&|| (scenario.story)(&lab.within(&scenario.title().replace("::", "-"))));
-        let kills = holds(&|| oracle.check(lab.tracer(), sandbox));
-        let verdict = match (story, kills) {
-            (_, false) => "WRONG",
-            (false, _) => "FAILED",
-            _ => "ok",
-        };
-        println!("{verdict} {} ({:.1?})", scenario.title(), start.elapsed());
+        let (title, lab) = (scenario.title(), lab.within(&scenario.title().replace("::", "-")));
+        let story = holds(&|| (scenario.story)(&lab));
+        let log_agrees = holds(&|| oracle.check(lab.tracer(), sandbox));
+        let is_retry = !retry.is_empty();
+        let unplanned = if story && !is_retry { Vec::new() } else { oracle.unplanned(&lab) };
+        unplanned.iter().for_each(|victim| println!("{title} did not plan to lose {victim}"));
+        let verdict = Verdict::of(story, log_agrees, !unplanned.is_empty(), is_retry);
+        println!("{} {title} ({:.1?})", verdict.word(), start.elapsed());
     };
-    let is_wanted = |scenario: &&Scenario| only.is_empty() || only.contains(&scenario.title());
+    let is_wanted = |scenario: &&Scenario| retry.is_empty() || retry.contains(&scenario.title());
     let (alone, together): (Vec<_>, Vec<_>) = group
         .scenarios
         .iter()
@@ -225,5 +267,24 @@ fn be_lab(sandbox: &Sandbox, group: &Group, only: &[String]) {
                 scope.spawn(|| std::iter::from_fn(next).for_each(run));
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Verdict::{self, *};
+
+    #[test]
+    fn only_an_unplanned_victim_earns_a_second_try() {
+        assert_eq!(Verdict::of(false, true, false, false), Failed);
+        assert_eq!(Verdict::of(false, true, true, false), Upset);
+        assert_eq!(Verdict::of(false, false, true, false), Wrong);
+    }
+
+    #[test]
+    fn a_second_try_counts_only_if_it_goes_to_plan() {
+        assert_eq!(Verdict::of(true, true, false, true), Passed);
+        assert_eq!(Verdict::of(true, true, true, true), Failed);
+        assert_eq!(Verdict::of(false, true, true, true), Failed);
     }
 }

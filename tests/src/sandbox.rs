@@ -68,8 +68,10 @@ impl<'a> Sandbox<'a> {
             fs::create_dir(folder.join(name))?;
             fs::set_permissions(folder.join(name), PermissionsExt::from_mode(0o755))?;
         }
-        fs::write(folder.join("threads"), "")?;
-        fs::set_permissions(folder.join("threads"), PermissionsExt::from_mode(0o666))?;
+        for register in ["threads", "doomed"].map(|name| folder.join(name)) {
+            fs::write(&register, "")?;
+            fs::set_permissions(register, PermissionsExt::from_mode(0o666))?;
+        }
         for (from, name) in
             [(binary, "oomtrace"), (&env::current_exe()?.with_file_name("workload"), "workload")]
         {

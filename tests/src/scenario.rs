@@ -48,6 +48,7 @@ pub(crate) struct Site {
     pub two_nodes: bool,
     pub one_cpu: bool,
     pub without_daemon: bool,
+    pub is_last: bool,
     pub daemon_options: &'static str,
 }
 
@@ -56,7 +57,7 @@ impl Setup {
         Self::default()
     }
 
-    /// The scenario is not listed for nodes that lack this.
+    /// The scenario is skipped on nodes that lack this.
     pub fn needs(mut self, need: Need) -> Self {
         self.needs.push(need);
         self
@@ -66,6 +67,12 @@ impl Setup {
     pub fn alone(mut self) -> Self {
         self.alone = true;
         self
+    }
+
+    /// It runs after all others, for it changes a guest in a way that only a boot undoes.
+    pub fn last(mut self) -> Self {
+        self.site.is_last = true;
+        self.needs(Need::Guest).alone()
     }
 
     /// A line of `slurm.conf`. It replaces the lab's own line for that key.

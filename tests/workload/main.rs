@@ -42,7 +42,11 @@ impl Words {
 fn perform(words: &mut Words) -> Result<()> {
     let mut held = Vec::new();
     while let Some(verb) = words.0.next() {
+        if ["doomed", "grow", "page-tables"].contains(&verb.as_str()) {
+            register("doomed");
+        }
         match verb.as_str() {
+            "doomed" => {}
             "touch" => held.push(Region::new(words.take()?)?.touched()),
             "free" => held.clear(),
             "grow" => loop {
@@ -83,7 +87,7 @@ fn perform(words: &mut Words) -> Result<()> {
             "as-thread" => {
                 let name = CString::new(words.take::<String>()?)?;
                 let rest = || {
-                    register_thread();
+                    register("threads");
                     prctl::set_name(&name)?;
                     perform(words)
                 };
@@ -143,9 +147,10 @@ fn is_child_among(children: u32) -> Result<bool> {
     Ok(false)
 }
 
-/// Tells the oracle whose thread this is, for the kernel's log may name any of a victim's.
-fn register_thread() {
-    if let Ok(mut file) = OpenOptions::new().append(true).open("/run/lab/threads") {
+/// Gives the oracle this thread and its process. Under `threads` that says whose thread it is, for
+/// the kernel's log may name any of a victim's. Under `doomed` it says that its death is planned.
+fn register(list: &str) {
+    if let Ok(mut file) = OpenOptions::new().append(true).open(Path::new("/run/lab").join(list)) {
         let _ = file.write_all(format!("{} {}\n", gettid(), process::id()).as_bytes());
     }
 }
@@ -153,7 +158,7 @@ fn register_thread() {
 fn idle_thread() {
     let (ready, is_ready) = mpsc::channel();
     thread::spawn(move || {
-        register_thread();
+        register("threads");
         let _ = ready.send(());
         thread::sleep(Duration::MAX);
     });
@@ -164,7 +169,7 @@ fn idle_thread() {
 fn vfork_from_thread() {
     let (ready, is_ready) = mpsc::sync_channel(1);
     thread::spawn(move || {
-        register_thread();
+        register("threads");
         let child = Box::new(|| {
             let _ = ready.send(());
             thread::sleep(Duration::from_secs(150));

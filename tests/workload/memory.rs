@@ -7,12 +7,18 @@ use nix::{
     errno::Errno,
     libc,
     sys::mman::{self, MapFlags, MmapAdvise, ProtFlags},
+    unistd::{SysconfVar, sysconf},
 };
 
 pub const MIB: usize = 1 << 20;
 /// No platform has smaller pages.
 const PAGE: usize = 4096;
-const HUGE_PAGE: usize = 2 * MIB;
+
+/// As much as one page of 8-byte entries maps: 2 MiB with pages of 4 KiB, and 32 MiB with 16 KiB.
+fn huge_page() -> usize {
+    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("there is a page size");
+    (page * page / 8) as usize
+}
 
 /// As `numactl --membind` does.
 pub fn bind_to_numa_node(node: u32) -> Result<()> {
@@ -36,12 +42,12 @@ unsafe impl Sync for Region {}
 
 impl Region {
     pub fn new(mib: usize) -> Result<Self> {
-        let (length, mapped) = (mib * MIB, mib * MIB + HUGE_PAGE);
+        let (length, mapped) = (mib * MIB, mib * MIB + huge_page());
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
         // SAFETY: the kernel picks an address that nothing uses.
         let mapping = unsafe { mman::mmap_anonymous(None, mapped.try_into()?, access, flags) }?;
-        let skipped = mapping.addr().get().next_multiple_of(HUGE_PAGE) - mapping.addr().get();
+        let skipped = mapping.addr().get().next_multiple_of(huge_page()) - mapping.addr().get();
         let region = Self { mapping, mapped, skipped, length };
         // The same on every kernel, whatever its default.
         region.advise(MmapAdvise::MADV_NOHUGEPAGE)?;
@@ -87,14 +93,14 @@ impl Region {
 
     /// One small page in each huge page's range, for khugepaged to fill out.
     pub fn sparse(self) -> Result<Self> {
-        self.write_every(HUGE_PAGE);
+        self.write_every(huge_page());
         self.advise(MmapAdvise::MADV_HUGEPAGE)?;
         Ok(self)
     }
 
     /// Reading maps the shared page of zeroes, so this costs page tables and nothing else.
     pub fn mapped_thinly(self) -> Self {
-        for offset in (0..self.length).step_by(HUGE_PAGE) {
+        for offset in (0..self.length).step_by(huge_page()) {
             // SAFETY: the offset is within the mapping.
             unsafe { self.at(offset).cast::<u8>().read_volatile() };
         }
@@ -103,9 +109,10 @@ impl Region {
 
     /// Gives back the second half of each huge page.
     pub fn punch(&self) -> Result<()> {
-        (MIB..self.length)
-            .step_by(HUGE_PAGE)
-            .try_for_each(|offset| self.advise_part(offset, MIB, MmapAdvise::MADV_DONTNEED))
+        let half = huge_page() / 2;
+        (half..self.length)
+            .step_by(huge_page())
+            .try_for_each(|offset| self.advise_part(offset, half, MmapAdvise::MADV_DONTNEED))
     }
 
     pub fn advise(&self, advice: MmapAdvise) -> Result<()> {
