@@ -11,9 +11,13 @@ use std::{
 
 use anyhow::{Context as _, Result, bail};
 use oomtrace_core::{
-    analysis::{self, Verdict, select},
+    analysis::{
+        Verdict,
+        kills::{self, Tally},
+        select,
+    },
     event::{Event, JobRef, Mention, Text},
-    render::{self, Context, Question, Tally},
+    render::{self, Context, Question},
 };
 
 use super::sources::{CANNOT_TELL, Sources, print_json, print_text, ran_elsewhere};
@@ -143,7 +147,7 @@ fn number_in_environment(name: &str) -> Option<u32> {
 impl Args {
     fn show(&self, kills: &[Event], words: fn(&[Event], &Context) -> String) -> Result<Outcome> {
         match self.json {
-            true => print_json(analysis::kills(kills))?,
+            true => print_json(kills::among(kills))?,
             false => print_text(&words(kills, &host::render_context()))?,
         }
         Ok(Outcome::of_list(!kills.is_empty()))
@@ -192,7 +196,7 @@ impl Args {
 
         let verdict = Verdict::of(&events, job.step());
         if self.json {
-            print_json(analysis::kills(events.iter().filter(|event| job.covers(event))))?;
+            print_json(kills::among(events.iter().filter(|event| job.covers(event))))?;
         } else {
             let said = said.unwrap_or_default();
             let named = || said.iter().find_map(|mention| mention.node.clone());
@@ -209,19 +213,17 @@ impl Args {
     }
 
     fn list_cluster(&self) -> Result<Outcome> {
-        let (mut tally, mut printed, mut has_kills) = (Tally::default(), Ok(()), false);
+        let (mut tally, mut printed) = (Tally::default(), Ok(()));
         logs::kills(&self.sources.from, |kill| {
-            has_kills = true;
-            if !self.json {
-                tally.add(kill);
-            } else if printed.is_ok() {
+            if self.json && printed.is_ok() {
                 printed = print_json([&kill]);
             }
+            tally.add(kill);
         })?;
         printed?;
         if !self.json {
-            print_text(&tally.render(user_name, &host::render_context()))?;
+            print_text(&render::tally(&tally, user_name, &host::render_context()))?;
         }
-        Ok(Outcome::of_list(has_kills))
+        Ok(Outcome::of_list(tally.total() > 0))
     }
 }

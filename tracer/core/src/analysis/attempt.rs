@@ -58,14 +58,6 @@ pub fn attempts(events: &[Event]) -> Vec<Attempt<'_>> {
     attempts.into_values().map(attempt).collect()
 }
 
-/// The `oom_kill` events, in time order.
-pub fn kills<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<&'a Event> {
-    let mut kills: Vec<_> =
-        events.into_iter().filter(|event| event.action() == Action::OomKill).collect();
-    kills.sort_by_key(|kill| kill.timestamp);
-    kills
-}
-
 /// How many processes were killed, also those whose own events are lost.
 pub fn kill_count(events: &[&Event]) -> u64 {
     let counted = |scope| {
@@ -106,6 +98,14 @@ impl<'a> Attempt<'a> {
 
     pub fn is_running(&self) -> bool {
         self.nodes.iter().any(NodeRecord::is_running)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.nodes.iter().all(NodeRecord::is_complete)
+    }
+
+    pub fn duration(&self) -> Option<SignedDuration> {
+        duration(self.summaries(Tier::Job))
     }
 
     /// How many of the job's nodes no event came from.

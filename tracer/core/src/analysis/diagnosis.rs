@@ -12,11 +12,11 @@ pub fn cause(oom: &Oom, victim_step: Option<&str>) -> Option<Cause> {
 
     // Shared memory that a process maps is that process's doing, not a file left in tmpfs.
     let programs = kinds.anon_bytes.max(largest)?;
-    let unwritten = kinds.dirty_bytes.unwrap_or(0) + kinds.writeback_bytes.unwrap_or(0);
+
     let others = [
         (kinds.shmem_bytes.unwrap_or(0), Cause::Tmpfs),
         (kinds.kernel_bytes.unwrap_or(0), Cause::Kernel),
-        (unwritten, Cause::DirtyCache),
+        (kinds.unwritten(), Cause::DirtyCache),
     ];
     let (bytes, kind) = others.into_iter().max()?;
     if bytes > programs + programs / 16 {

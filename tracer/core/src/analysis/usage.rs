@@ -30,3 +30,20 @@ impl Row {
         self.snapshot.used().unwrap_or(0)
     }
 }
+
+/// What is left of a job's or step's limit, leaving aside the limits above it.
+pub(crate) fn left(level: &Event) -> Option<u64> {
+    Some(level.limit()?.saturating_sub(level.used().unwrap_or(0)))
+}
+
+/// The job or step with the least left. Of equals it is the first, which is the outermost, since
+/// the others only inherit its limit.
+pub(crate) fn binding(levels: &[Event]) -> Option<&Event> {
+    let limited = levels.iter().filter(|level| level.task().is_none() && left(level).is_some());
+    limited.min_by_key(|level| left(level))
+}
+
+/// How much more a step can take before its own limit or its job's is full.
+pub(crate) fn headroom(job: &Event, step: &Event) -> Option<u64> {
+    [job, step].into_iter().filter_map(left).min()
+}

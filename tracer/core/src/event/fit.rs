@@ -41,9 +41,7 @@ impl Event {
 
 fn keep<T>(rows: &mut Vec<T>, omitted: &mut Option<Omitted>, most: usize, bytes: fn(&T) -> u64) {
     for row in rows.drain(most.min(rows.len())..) {
-        let omitted = omitted.get_or_insert_default();
-        omitted.count += 1;
-        omitted.bytes += bytes(&row);
+        *omitted = Some(omitted.unwrap_or_default().and(bytes(&row)));
     }
     // Each of thousands of victims would otherwise hold on to room for all the others.
     rows.shrink_to_fit();

@@ -44,6 +44,18 @@ pub struct Kinds {
     pub swap_bytes: Option<u64>,
 }
 
+impl Kinds {
+    /// The cache that cannot be dropped until it has reached the disk.
+    pub fn unwritten(&self) -> u64 {
+        self.dirty_bytes.unwrap_or(0).saturating_add(self.writeback_bytes.unwrap_or(0))
+    }
+
+    /// Clean, dirty and being written.
+    pub fn all_cache(&self) -> Option<u64> {
+        Some(self.cache_bytes?.saturating_add(self.unwritten()))
+    }
+}
+
 /// A level of used memory. It holds until the next point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Point {
@@ -71,6 +83,13 @@ pub struct Omitted {
     pub count: u64,
     /// The sum of their `used_bytes`, or for `commands` of their `peak_bytes`.
     pub bytes: u64,
+}
+
+impl Omitted {
+    /// These rows, and one more of so many bytes.
+    pub fn and(self, bytes: u64) -> Self {
+        Self { count: self.count.saturating_add(1), bytes: self.bytes.saturating_add(bytes) }
+    }
 }
 
 #[skip_serializing_none]

@@ -180,6 +180,10 @@ impl Event {
         self.slurm.as_ref()?.step.as_ref()
     }
 
+    pub fn is_in_step(&self, name: &str) -> bool {
+        self.step().is_some_and(|step| &**step == name)
+    }
+
     /// The task within a Slurm step or within an `oomtrace run`.
     pub fn task(&self) -> Option<u32> {
         self.slurm.as_ref().and_then(|slurm| slurm.task).or(self.run.and_then(|run| run.task))
@@ -215,6 +219,20 @@ impl Event {
 
     pub fn limit(&self) -> Option<u64> {
         self.memory.as_ref()?.limit_bytes
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        self.oom.as_ref()?.cause
+    }
+
+    /// Empty if the event is about no process.
+    pub fn process_name(&self) -> Text {
+        self.process.as_ref().map(|process| process.name.clone()).unwrap_or_default()
+    }
+
+    /// Who sent the signal that the process died of.
+    pub fn sender(&self) -> Option<&Sender> {
+        self.exit.as_ref()?.sender.as_ref()
     }
 
     /// When the subject began, or failing that when it was heard of.

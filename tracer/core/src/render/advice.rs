@@ -1,35 +1,32 @@
 //! The end of an explanation or report: what to change.
 
 use super::{
-    Context, others,
+    Context,
     page::{Page, REMEDY, styled},
     phrase::{self, capital, join, or_blank, percent, the_job},
     victim,
 };
 use crate::{
     analysis::{
-        self, Attempt,
-        advice::{self, Fit, MARGIN_PERCENT, Remedy, Room, Sizing},
+        Attempt,
+        advice::{self, Alternative, Fit, MARGIN_PERCENT, NextRun, Remedy, Room, Sizing},
     },
-    event::{Cause, Event, Size},
+    event::{Event, Size},
 };
 
 /// Advice for the first kill, and for the first of the others that needs another remedy.
 pub fn after_kills(page: &mut Page, first: &Event, others: &[&Event], context: &Context) {
     page.end_block();
-    let kind = |kill| Remedy::of(kill).map(|remedy| std::mem::discriminant(&remedy));
     if let Some(text) = remedy(first) {
         page.say(text);
     }
-    let unlike =
-        others.iter().find(|kill| !others::same_reason(first, kill) && kind(kill) != kind(first));
+    let unlike = advice::with_another_remedy(first, others);
     if let Some((kill, text)) = unlike.and_then(|kill| Some((kill, remedy(kill)?))) {
-        let cause = phrase::aside([victim::cause_in_brief(kill).map(String::from)]);
+        let cause = phrase::aside([kill.cause().map(victim::cause_in_brief).map(String::from)]);
         let full = or_blank(victim::what_was_full(kill));
         page.say(format!("For {}, {full}{cause}. {text}", phrase::process(kill)));
     }
-    let request = first.slurm.as_ref().and_then(|slurm| slurm.request).unwrap_or_default();
-    if request.gpus > Some(0) || request.mem_per_gpu_bytes.is_some() {
+    if advice::has_gpus(first) {
         page.say("This was the host's memory, not a GPU's: a larger GPU would not help.");
     }
     site(page, context);
@@ -139,53 +136,34 @@ fn attempt(room: Room, event: &Event) -> String {
     }
 }
 
-/// What may do in place of more memory.
 fn alternative(kill: &Event) -> Option<String> {
-    let oom = kill.oom.as_ref()?;
-    if oom.cause == Some(Cause::ManyProcesses) {
-        return Some("Or run fewer processes on a node at once.".into());
-    }
-    let tasks = || oom.tasks.iter().filter(|row| row.step.as_ref() == kill.step());
-    let (largest, _) = advice::imbalance(tasks().map(|row| row.used_bytes))?;
-    let row = tasks().find(|row| row.used_bytes == largest)?;
-    Some(format!("Or find why task {} held so much more than the others.", row.rank.or(row.task)?))
+    Some(match Alternative::of(kill)? {
+        Alternative::FewerProcesses => "Or run fewer processes on a node at once.".into(),
+        Alternative::EvenOut { task } => {
+            format!("Or find why task {task} held so much more than the others.")
+        }
+    })
 }
 
 /// The request for next time. Each of `jobs` is the attempts of one job.
 pub fn after_a_run(page: &mut Page, jobs: &[&[Attempt]], who: &str, context: &Context) {
     page.end_block();
-    let attempts = &*jobs.iter().flat_map(|attempts| still_telling(attempts)).collect::<Vec<_>>();
-    let kills = analysis::kills(attempts.iter().flat_map(|attempt| attempt.events()));
-    let limit = |kill: &Event| kill.oom.as_ref().and_then(|oom| oom.limit_bytes);
-    let is_own = |kill: &Event| !advice::Full::of(kill).is_some_and(advice::Full::is_shared);
-    if let Some(kill) = kills.iter().rev().max_by_key(|kill| (is_own(kill), limit(kill))) {
+    match NextRun::after(jobs) {
+        None => return,
         // `oomtrace run` has just explained the kill, advice and all.
-        if kill.run.is_none() {
-            after_kills(page, kill, &kills, context);
+        Some(NextRun::AvoidKill { kill, .. }) if kill.run.is_some() => return,
+        Some(NextRun::AvoidKill { kill, all }) => return after_kills(page, kill, &all, context),
+        Some(NextRun::PeakCutShort) => {
+            page.say("A kill cut the peak short, so it cannot show what to ask for.");
         }
-        return;
-    }
-    let Some(sizing) = Sizing::of(attempts) else { return };
-    let nodes = || attempts.iter().flat_map(|attempt| &attempt.nodes);
-    if nodes().any(|node| node.kill_count() > 0) {
-        page.say("A kill cut the peak short, so it cannot show what to ask for.");
-    } else if !nodes().all(|node| node.is_complete())
-        && matches!(sizing.fit, Fit::Loose | Fit::Good)
-    {
-        page.say(
+        Some(NextRun::PeakUncertain) => page.say(
             "The true peak may be higher, so it is not safe to ask for less on these figures.",
-        );
-    } else {
-        let running = attempts.iter().any(|attempt| attempt.is_running());
-        page.say(request(&sizing, who, running, attempts[0].best_named()));
+        ),
+        Some(NextRun::Request { sizing, is_running, job }) => {
+            page.say(request(&sizing, who, is_running, job));
+        }
     }
     site(page, context);
-}
-
-/// An attempt under a smaller limit than the last one's has been overtaken.
-fn still_telling<'a>(attempts: &'a [Attempt<'a>]) -> impl Iterator<Item = &'a Attempt<'a>> {
-    let limit = |attempt: &Attempt| attempt.fullest().limit();
-    attempts.iter().filter(move |attempt| limit(attempt) >= attempts.last().and_then(limit))
 }
 
 fn request(sizing: &Sizing, who: &str, running: bool, event: &Event) -> String {

@@ -1,6 +1,6 @@
 //! The answer to "why did this job lose a process?", also when it lost none or nobody knows.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use super::{
     Context, explanation, message, nodes,
@@ -10,12 +10,11 @@ use super::{
     rows::{self, Grouped},
 };
 use crate::{
-    analysis::{self, Attempt, Doubt, NodeRecord, Verdict},
-    event::{Action, Event, JobRef, Mention, MentionKind, SenderKind, Text},
+    analysis::{self, Attempt, Doubt, Verdict, aftermath::Failures, kills, totals},
+    event::{Event, JobRef, Mention, MentionKind, Text},
 };
 
 const MOST_ENDINGS: usize = 3;
-const SIGPIPE: u8 = 13;
 
 /// What was asked, and what else is known of it.
 pub struct Question<'a> {
@@ -78,7 +77,7 @@ pub fn answer(question: &Question, events: &[Event], context: &Context) -> Strin
         page.command(&format!("oomtrace explain {}", job.without_step()));
     }
     if let Some(attempt) = attempts.iter().max_by_key(|attempt| attempt.fullest().peak()) {
-        let is_whole = job.step().is_none() && attempt.nodes.iter().all(NodeRecord::is_complete);
+        let is_whole = job.step().is_none() && attempt.is_complete();
         if let Some(peaked) = report::peaked(attempt).filter(|_| is_whole) {
             let who = if attempts.len() > 1 { phrase::job(attempt.best_named()) } else { None };
             page.say(format!("{} {peaked}.", capital(who.as_deref().unwrap_or("it"))));
@@ -92,9 +91,9 @@ pub fn answer(question: &Question, events: &[Event], context: &Context) -> Strin
 }
 
 fn killed(page: &mut Page, subject: &str, asked: &[&Event], events: &[Event], context: &Context) {
-    let kills = analysis::kills(asked.iter().copied());
+    let kills = kills::among(asked.iter().copied());
     explanation::write(page, &kills, events, context);
-    let lost = analysis::kill_count(asked).saturating_sub(kills.len() as u64);
+    let lost = totals::unrecorded_kills(asked);
     if lost > 0 {
         page.end_block();
         page.say(format!(
@@ -150,9 +149,9 @@ fn ask_on(page: &mut Page, nodes: Option<&Text>, arguments: &str) {
 }
 
 fn slurm_said(page: &mut Page, said: &[Mention], spared: bool) {
-    let Some(kind) = said.iter().map(|mention| mention.kind).min() else { return };
-    let counted = said.iter().filter(|mention| mention.kind == kind).map(|mention| mention.count);
-    let counted = count(counted.fold(0, u64::saturating_add), "OOM kill");
+    let Some((kind, counted)) = totals::most_telling(said) else { return };
+
+    let counted = count(counted, "OOM kill");
     let text = match kind {
         MentionKind::OomKill | MentionKind::OutOfMemory if spared => {
             "Slurm's message is then about another node or an earlier job with this id, or it \
@@ -189,37 +188,8 @@ fn slurm_said(page: &mut Page, said: &[Mention], spared: bool) {
     page.say(text);
 }
 
-fn is_from_slurm(event: &Event) -> bool {
-    let sender = event.exit.as_ref().and_then(|exit| exit.sender.as_ref());
-    sender.and_then(|sender| sender.name.as_deref()) == Some("slurmstepd")
-}
-
-/// Whether it tells of a failure. Slurm ends the extern step and a step's leftovers as a matter of
-/// course, and a pipe's writer often outlives its reader.
-fn is_failure(event: &Event) -> bool {
-    let signal = event.exit.as_ref().map(|exit| exit.signal);
-    let code = event.process.as_ref().and_then(|process| process.exit_code);
-    match event.action() {
-        _ if event.step().is_some_and(|step| &**step == "extern") => false,
-        Action::TaskEnd => signal.is_some() || code > Some(0),
-        Action::ProcessExit => signal.is_some_and(|n| n != SIGPIPE) && !is_from_slurm(event),
-        _ => false,
-    }
-}
-
 fn what_did_happen(page: &mut Page, asked: &[&Event]) {
-    let mut failures: Vec<_> = asked.iter().copied().filter(|event| is_failure(event)).collect();
-    failures.sort_by_key(|event| event.timestamp);
-    // A task's first process has both a `process_exit` and a `task_end`.
-    let mut seen = HashSet::new();
-    failures.retain(|event| seen.insert((event.node_name(), phrase::process(event))));
-    let from_slurm = failures.iter().any(|event| is_from_slurm(event));
-    let is_own = |event: &&Event| {
-        let sender = event.exit.as_ref().and_then(|exit| exit.sender.as_ref());
-        sender.is_none_or(|sender| sender.kind != SenderKind::Process)
-    };
-    let by_itself = !failures.is_empty() && failures.iter().all(is_own);
-
+    let Failures { events: failures, by_slurm, by_themselves } = Failures::among(asked);
     let alike = |a: &&Event, b: &&Event| phrase::ending(a) == phrase::ending(b);
     let Grouped { groups, rest } = rows::group(failures, MOST_ENDINGS, alike);
     for group in groups {
@@ -232,12 +202,12 @@ fn what_did_happen(page: &mut Page, asked: &[&Event]) {
     if !rest.is_empty() {
         page.say(format!("{} failed in other ways.", count(rest.len(), "more process")));
     }
-    if from_slurm {
+    if by_slurm {
         page.say(
             "That is Slurm ending a step: for scancel, a time limit, preemption, or its own check \
              of memory (OverMemoryKill). sacct shows which.",
         );
-    } else if by_itself {
+    } else if by_themselves {
         page.say(
             "If a program reported a lack of memory, look for a refused allocation, as under \
              ulimit -v or on a full GPU. That is not a kill.",

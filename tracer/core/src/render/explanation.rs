@@ -2,7 +2,7 @@
 
 use super::{Context, advice, nodes, others, page::Page, rows::close, scene, victim};
 use crate::{
-    analysis,
+    analysis::kills,
     event::{Event, Size},
 };
 
@@ -10,18 +10,12 @@ use crate::{
 /// what became of it, and how near its other nodes were.
 pub fn explanation(events: &[Event], context: &Context) -> String {
     let mut page = Page::default();
-    write(&mut page, &analysis::kills(events), events, context);
+    write(&mut page, &kills::among(events), events, context);
     page.finish()
 }
 
 pub fn write(page: &mut Page, kills: &[&Event], events: &[Event], context: &Context) {
-    // What a requeued job's owner must change is what killed the latest attempt.
-    let Some(earliest) = kills.first() else { return };
-    let of_that_job = kills.iter().enumerate().filter(|(_, k)| k.job_id() == earliest.job_id());
-    let (at, first) =
-        of_that_job.rev().max_by_key(|(_, kill)| kill.restarts()).unwrap_or((0, earliest));
-    let others = [&kills[..at], &kills[at + 1..]].concat();
-
+    let Some((first, others)) = kills::foremost(kills) else { return };
     victim::headline(page, first, context);
     victim::facts(page, first);
     victim::aftermath(page, first, events);

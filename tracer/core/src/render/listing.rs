@@ -1,10 +1,5 @@
 //! The kills of many jobs: a user's latest, a kernel log's, and a whole cluster's.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
-
 use anstyle::Style;
 
 use super::{
@@ -18,7 +13,7 @@ use super::{
     victim,
 };
 use crate::{
-    analysis,
+    analysis::kills::{Tally, by_job},
     event::{Event, Text},
 };
 
@@ -26,26 +21,6 @@ const MOST_ROWS: usize = 20;
 /// A kernel log with more jobs than this gets a list, and only its last job in full.
 const MOST_EXPLAINED: usize = 3;
 const DATE: &str = "%F %H:%M";
-
-/// The kills of each job, and outside jobs those of each full cgroup, in the order of their last.
-fn by_job(events: &[Event]) -> Vec<Vec<&Event>> {
-    let mut jobs: BTreeMap<_, (usize, Vec<_>)> = BTreeMap::new();
-    for (position, kill) in analysis::kills(events).into_iter().enumerate() {
-        let sluid = kill.slurm.as_ref().and_then(|slurm| slurm.sluid.as_ref());
-        let cgroup = kill.oom.as_ref().and_then(|oom| oom.cgroup.as_ref());
-        let place = kill.slurm.is_none().then_some((&kill.host.name, cgroup));
-        let (last, kills) = jobs.entry((kill.job_id(), sluid, place)).or_default();
-        *last = position;
-        kills.push(kill);
-    }
-    let mut jobs: Vec<_> = jobs.into_values().collect();
-    jobs.sort_by_key(|&(last, _)| last);
-    jobs.into_iter().map(|(_, kills)| kills).collect()
-}
-
-fn process_name(kill: &Event) -> Text {
-    kill.process.as_ref().map(|process| process.name.clone()).unwrap_or_default()
-}
 
 /// A row for each job, with its first kill.
 fn list(page: &mut Page, jobs: &[Vec<&Event>], context: &Context) {
@@ -68,10 +43,10 @@ fn list(page: &mut Page, jobs: &[Vec<&Event>], context: &Context) {
                 or_blank(phrase::time(first, DATE, context)),
                 or_blank(phrase::job_id(first)),
                 one_or_count(kills.iter().map(|kill| kill.node_name()), "node"),
-                process_name(first).to_string(),
+                first.process_name().to_string(),
                 kills.len().to_string(),
                 phrase::size(first.oom.as_ref().and_then(|oom| oom.limit_bytes)),
-                or_blank(victim::cause_in_brief(first)),
+                or_blank(first.cause().map(victim::cause_in_brief)),
             ],
         );
     }
@@ -114,77 +89,48 @@ pub fn logged_kills(events: &[Event], context: &Context) -> String {
     page.finish()
 }
 
-/// Counts a cluster's kills by user, command and cause, without keeping them.
-#[derive(Default)]
-pub struct Tally {
-    rows: BTreeMap<(Option<u32>, Text, Option<&'static str>), Row>,
-    nodes: BTreeSet<String>,
-}
-
-#[derive(Default)]
-struct Row {
-    kills: u64,
-    jobs: BTreeSet<u32>,
-    /// Only its time and its job.
-    latest: Event,
-}
-
-impl Tally {
-    pub fn add(&mut self, kill: Event) {
-        self.nodes.insert(kill.node_name().into());
-        let key = (kill.uid(), process_name(&kill), victim::cause_in_brief(&kill));
-        let row = self.rows.entry(key).or_default();
-        row.kills += 1;
-        row.jobs.extend(kill.job_id());
-        if kill.timestamp >= row.latest.timestamp {
-            let Event { timestamp, slurm, oomtrace, .. } = kill;
-            row.latest = Event { timestamp, slurm, oomtrace, ..Event::default() };
-        }
-    }
-
-    pub fn render(&self, user_name: impl Fn(u32) -> Text, context: &Context) -> String {
-        let mut page = Page::default();
-        if self.rows.is_empty() {
-            page.say(
-                "Cannot tell: these logs hold no oom_kill event. To ask about one job, add its id.",
-            );
-            return page.finish();
-        }
-        let kills = phrase::were_killed(self.rows.values().map(|row| row.kills).sum());
-        let nodes = format!(
-            "{}: {}",
-            count(self.nodes.len(), "node"),
-            phrase::nodes(self.nodes.iter().map(String::as_str))
+/// A cluster's kills by user, command and cause.
+pub fn tally(tally: &Tally, user_name: impl Fn(u32) -> Text, context: &Context) -> String {
+    let mut page = Page::default();
+    if tally.total() == 0 {
+        page.say(
+            "Cannot tell: these logs hold no oom_kill event. To ask about one job, add its id.",
         );
-        page.say(format!("{} for memory on {nodes}.", styled(STRONG, kills)));
-
-        let mut rows: Vec<_> = self.rows.iter().collect();
-        rows.sort_by_key(|(_, row)| Reverse((row.jobs.len(), row.kills)));
-        let mut table = Table::new([
-            Name("user"),
-            Name("command"),
-            Name("cause"),
-            Right("jobs"),
-            Right("kills"),
-            Left("latest"),
-            Left("in job"),
-        ]);
-        for ((uid, name, cause), row) in rows.iter().take(MOST_ROWS) {
-            table.row(
-                Style::new(),
-                [
-                    or_blank(uid.map(&user_name)),
-                    name.to_string(),
-                    or_blank(*cause),
-                    row.jobs.len().to_string(),
-                    row.kills.to_string(),
-                    or_blank(phrase::time(&row.latest, "%F", context)),
-                    or_blank(row.latest.job_id()),
-                ],
-            );
-        }
-        table.write(&mut page, more(rows.len().saturating_sub(MOST_ROWS), "row"));
-        page.say("Add a job's id to the command for its story, or --json for every kill.");
-        page.finish()
+        return page.finish();
     }
+    let kills = phrase::were_killed(tally.total());
+    let nodes = format!(
+        "{}: {}",
+        count(tally.nodes.len(), "node"),
+        phrase::nodes(tally.nodes.iter().map(String::as_str))
+    );
+    page.say(format!("{} for memory on {nodes}.", styled(STRONG, kills)));
+
+    let rows = tally.rows();
+    let mut table = Table::new([
+        Name("user"),
+        Name("command"),
+        Name("cause"),
+        Right("jobs"),
+        Right("kills"),
+        Left("latest"),
+        Left("in job"),
+    ]);
+    for ((uid, name, cause), row) in rows.iter().take(MOST_ROWS) {
+        table.row(
+            Style::new(),
+            [
+                or_blank(uid.map(&user_name)),
+                name.to_string(),
+                or_blank(cause.map(victim::cause_in_brief)),
+                row.jobs.len().to_string(),
+                row.kills.to_string(),
+                or_blank(phrase::time(&row.latest, "%F", context)),
+                or_blank(row.latest.job_id()),
+            ],
+        );
+    }
+    table.write(&mut page, more(rows.len().saturating_sub(MOST_ROWS), "row"));
+    page.say("Add a job's id to the command for its story, or --json for every kill.");
+    page.finish()
 }

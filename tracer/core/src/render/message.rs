@@ -22,8 +22,7 @@ pub fn about(event: &Event, text: &str) -> String {
 }
 
 fn what_happened(event: &Event) -> String {
-    let used = event.memory.as_ref().and_then(|memory| memory.used_bytes);
-    let using = used.map(|used| format!("using {}", of_limit(used, event.limit())));
+    let using = event.used().map(|used| format!("using {}", of_limit(used, event.limit())));
     let peak = event.peak().map(|peak| format!("peak {}", of_limit(peak, event.limit())));
     let kills = event.oom_kills.filter(|&kills| kills > 0).map(|kills| count(kills, "OOM kill"));
     let partial = (event.oomtrace.complete == Some(false)).then(|| "seen only in part".into());
@@ -32,7 +31,8 @@ fn what_happened(event: &Event) -> String {
         Action::TracerStop => "no longer watching".into(),
         Action::OomKill => {
             let full = victim::what_was_full(event).map(|full| format!(": {full}"));
-            let cause = victim::cause_in_brief(event).map(|cause| format!(" ({cause})"));
+            let cause =
+                event.cause().map(victim::cause_in_brief).map(|cause| format!(" ({cause})"));
             let process = phrase::process(event);
             format!("{process} was killed, out of memory{}{}", or_blank(full), or_blank(cause))
         }

@@ -28,7 +28,7 @@ mod victim;
 pub use answer::{Question, answer, no_job_named, no_record};
 pub use explanation::explanation;
 use jiff::tz::TimeZone;
-pub use listing::{Tally, logged_kills, recent_kills};
+pub use listing::{logged_kills, recent_kills, tally};
 pub use live::Live;
 pub use message::message;
 pub use report::report;

@@ -13,22 +13,19 @@ use super::{
     },
     victim,
 };
-use crate::{analysis::advice::Full, event::Event};
+use crate::{
+    analysis::kills::{same_oom, same_reason},
+    event::Event,
+};
 
 const MOST_ROWS: usize = 4;
-
-/// Whether one explanation serves for both kills.
-pub fn same_reason(a: &Event, b: &Event) -> bool {
-    let reason = |kill: &Event| (Full::of(kill), kill.oom.as_ref().and_then(|oom| oom.cause));
-    reason(a) == reason(b)
-}
 
 pub fn write(page: &mut Page, first: &Event, others: &[&Event], context: &Context) {
     if others.is_empty() {
         return;
     }
-    let name = |kill: &Event| or_blank(kill.process.as_ref().map(|process| &process.name));
-    let alike = |a: &&Event, b: &&Event| same_reason(a, b) && name(a) == name(b);
+
+    let alike = |a: &&Event, b: &&Event| same_reason(a, b) && a.process_name() == b.process_name();
     let Grouped { groups, rest } = rows::group(others.to_vec(), MOST_ROWS, alike);
     // A column is shown only if it says something that the first kill did not.
     let varying = |group: &[&Event], value: fn(&Event) -> String, noun| {
@@ -54,21 +51,20 @@ pub fn write(page: &mut Page, first: &Event, others: &[&Event], context: &Contex
             Style::new(),
             [
                 or_blank(phrase::time(group[0], "%H:%M:%S", context)),
-                name(group[0]),
+                group[0].process_name().to_string(),
                 one_or_count(pids, "pid"),
                 varying(group, |kill| or_blank(phrase::job_id(kill)), "job"),
                 varying(group, |kill| (u64::from(kill.restarts()) + 1).to_string(), "attempt"),
                 varying(group, |kill| kill.node_name().into(), "node"),
                 varying(group, |kill| or_blank(kill.step()), "step"),
                 ranges(group.iter().filter_map(|kill| kill.rank()), "task", 9),
-                up_to(group.iter().filter_map(|kill| kill.memory.as_ref()?.used_bytes)),
-                varying(group, |kill| or_blank(victim::cause_in_brief(kill)), "cause"),
+                up_to(group.iter().filter_map(|kill| kill.used())),
+                varying(group, |kill| or_blank(kill.cause().map(victim::cause_in_brief)), "cause"),
             ],
         );
     }
 
-    let id = |kill: &Event| kill.oom.as_ref().map(|oom| oom.id.clone()).filter(|id| !id.is_empty());
-    let together = id(first).is_some() && others.iter().all(|kill| id(kill) == id(first));
+    let together = others.iter().all(|kill| same_oom(first, kill));
     let total = phrase::were_killed(others.len() as u64 + 1);
     let how = if together { "together" } else { "in all" };
     let is_first = others.iter().all(|kill| kill.timestamp >= first.timestamp);

@@ -1,7 +1,5 @@
 //! A job's peaks by step, task and command.
 
-use std::{cmp::Reverse, collections::BTreeMap};
-
 use anstyle::Style;
 
 use super::{
@@ -15,15 +13,17 @@ use super::{
     },
 };
 use crate::{
-    analysis::{self, Attempt, Tier, advice::imbalance},
-    event::{Action, Command, Event, MIB, Size, Text},
+    analysis::{
+        self, Attempt,
+        totals::{self, StepTotal},
+    },
+    event::{Action, Event, Size},
 };
 
 const MOST_STEPS: usize = 6;
 const MOST_TASKS: usize = 8;
 const MOST_COMMANDS: usize = 10;
 const MOST_EARLIER_ATTEMPTS: usize = 4;
-const IDLE_BYTES: u64 = 4 * MIB;
 
 /// Reports on the job, array or `oomtrace run` that the events tell of.
 pub fn report(events: &[Event], context: &Context) -> String {
@@ -74,7 +74,7 @@ fn headline(page: &mut Page, attempt: &Attempt) {
         let name = or_blank(name.map(|name| format!(" \"{}\"", phrase::name(name))));
         format!("{}{name} on {}", capital(&job), nodes::names(attempt))
     });
-    let time = analysis::duration(attempt.summaries(Tier::Job)).map(phrase::duration);
+    let time = attempt.duration().map(phrase::duration);
     let ran = match (attempt.is_running(), time) {
         (true, Some(time)) => Some(format!("is still running after {time},")),
         (true, None) => Some("is still running".into()),
@@ -90,14 +90,14 @@ fn headline(page: &mut Page, attempt: &Attempt) {
         let killed = styled(ALARM, format!("{} for memory.", phrase::were_killed(kills)));
         page.say(killed + &or_blank(hint));
     }
-    if !attempt.nodes.iter().all(|node| node.is_complete()) {
+    if !attempt.is_complete() {
         page.say("It was watched for only part of its life, so the figures may be too low.");
     }
 }
 
 /// The style and the last cell of a row that sums up these events.
 fn outcome(events: &[&Event]) -> (Style, String) {
-    match events.iter().filter_map(|event| event.oom_kills).fold(0, u64::saturating_add) {
+    match totals::kills(events) {
         0 if events.iter().any(|e| e.action() == Action::Snapshot) => {
             (Style::new(), "running".into())
         }
@@ -106,32 +106,11 @@ fn outcome(events: &[&Event]) -> (Style, String) {
     }
 }
 
-fn largest_first(event: &Event) -> impl Ord + use<> {
-    Reverse((event.oom_kills > Some(0), event.peak()))
-}
-
-fn by_step<'a>(
-    events: impl Iterator<Item = &'a Event>,
-) -> BTreeMap<Option<&'a Text>, Vec<&'a Event>> {
-    let mut steps: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    events.for_each(|event| steps.entry(event.step()).or_default().push(event));
-    steps.values_mut().for_each(|events| events.sort_by_key(|event| largest_first(event)));
-    steps
-}
-
-/// Slurm's placeholder for logins is worth no row unless somebody used it.
-fn is_idle_extern(event: &Event) -> bool {
-    let is_idle = event.peak() < Some(IDLE_BYTES) && event.oom_kills <= Some(0);
-    is_idle && event.step().is_some_and(|step| &**step == "extern")
-}
-
 /// A row for each step, with the figures of its fullest node.
 fn steps(page: &mut Page, attempt: &Attempt) {
-    let steps = attempt.summaries(Tier::Step).filter(|step| !is_idle_extern(step));
-    let mut steps: Vec<_> = by_step(steps).into_values().collect();
-    steps.sort_by_key(|nodes| largest_first(nodes[0]));
+    let mut steps = totals::steps(attempt);
     let rest = steps.drain(MOST_STEPS.min(steps.len())..).count();
-    steps.sort_by_key(|nodes| nodes[0].start());
+    steps.sort_by_key(|step| step.nodes[0].start());
     let mut table = Table::new([
         Name("step"),
         Right("peak"),
@@ -140,9 +119,9 @@ fn steps(page: &mut Page, attempt: &Attempt) {
         Right("time"),
         Left(""),
     ]);
-    for nodes in steps {
+    for StepTotal { nodes, peak, limit, time } in steps {
         let (style, outcome) = outcome(&nodes);
-        let (peak, limit) = nodes.iter().map(|e| (e.peak(), e.limit())).max().unwrap_or_default();
+
         table.row(
             style,
             [
@@ -150,7 +129,7 @@ fn steps(page: &mut Page, attempt: &Attempt) {
                 phrase::size(peak),
                 or_blank(peak.map(|peak| chart::share(peak, limit))),
                 phrase::size(limit),
-                or_blank(analysis::duration(nodes.iter().copied()).map(phrase::duration)),
+                or_blank(time.map(phrase::duration)),
                 outcome,
             ],
         );
@@ -158,17 +137,13 @@ fn steps(page: &mut Page, attempt: &Attempt) {
     table.write(page, more(rest, "step"));
 }
 
-/// The tasks of the steps that have several. The one task of a step would repeat the step's row.
 fn tasks(page: &mut Page, attempt: &Attempt) {
-    let steps = by_step(attempt.summaries(Tier::Task)).into_values();
-    let mut tasks: Vec<_> = steps.filter(|tasks| tasks.len() > 1).flatten().collect();
-    tasks.sort_by_key(|task| largest_first(task));
     let largest = |task: &Event| or_blank(task.commands.first().map(|command| &command.name));
     let alike = |a: &&Event, b: &&Event| {
         (a.step(), a.oom_kills > Some(0)) == (b.step(), b.oom_kills > Some(0))
             && close(a.peak().unwrap_or(0), b.peak().unwrap_or(0))
     };
-    let Grouped { groups, rest } = rows::group(tasks, MOST_TASKS, alike);
+    let Grouped { groups, rest } = rows::group(totals::tasks(attempt), MOST_TASKS, alike);
     let mut table = Table::new([
         Name("step"),
         Left("task"),
@@ -195,15 +170,7 @@ fn tasks(page: &mut Page, attempt: &Attempt) {
 }
 
 fn commands(page: &mut Page, attempt: &Attempt) {
-    let mut by_name: BTreeMap<_, Vec<(&Event, &Command)>> = BTreeMap::new();
-    for event in attempt.events().filter(|event| !is_idle_extern(event)) {
-        for command in &event.commands {
-            by_name.entry(&command.name).or_default().push((event, command));
-        }
-    }
-    let peak = |runs: &[(&Event, &Command)]| runs.iter().map(|(_, run)| run.peak_bytes).max();
-    let mut commands: Vec<_> = by_name.into_iter().collect();
-    commands.sort_by_key(|(_, runs)| Reverse(peak(runs)));
+    let (commands, unlisted) = totals::commands(attempt);
     let mut table = Table::new([
         Name("command"),
         Name("step"),
@@ -212,26 +179,20 @@ fn commands(page: &mut Page, attempt: &Attempt) {
         Right("CPU time"),
         Right("wall time"),
     ]);
-    for (name, runs) in commands.iter().take(MOST_COMMANDS) {
-        let time =
-            |of: fn(&Command) -> f64| phrase::seconds(runs.iter().map(|(_, run)| of(run)).sum());
+    for (command, steps) in commands.iter().take(MOST_COMMANDS) {
         table.row(
             Style::new(),
             [
-                name.to_string(),
-                one_or_count(runs.iter().filter_map(|(event, _)| event.step()), "step"),
-                runs.iter().map(|(_, run)| run.count).fold(0, u64::saturating_add).to_string(),
-                phrase::size(peak(runs).filter(|&peak| peak > 0)),
-                time(|run| run.cpu_seconds),
-                time(|run| run.wall_seconds),
+                command.name.to_string(),
+                one_or_count(steps, "step"),
+                command.count.to_string(),
+                phrase::size(Some(command.peak_bytes).filter(|&peak| peak > 0)),
+                phrase::seconds(command.cpu_seconds),
+                phrase::seconds(command.wall_seconds),
             ],
         );
     }
-    // Tasks may have left out the same commands, so only the longest such list is certain.
-    let omitted =
-        attempt.events().filter_map(|event| event.commands_omitted).map(|o| o.count).max();
-    let rest =
-        commands.len().saturating_sub(MOST_COMMANDS).saturating_add(omitted.unwrap_or(0) as usize);
+    let rest = commands.len().saturating_sub(MOST_COMMANDS).saturating_add(unlisted);
     table.write(page, more(rest, "command"));
 }
 
@@ -242,12 +203,7 @@ fn facts(page: &mut Page, attempt: &Attempt) {
         let (chart, span) = (chart::course(&history, peak), phrase::millis(first.ago_ms));
         page.fact("Over time", format!("{chart}  {span}, up to {}", Size(peak)));
     }
-    let steps = by_step(attempt.summaries(Tier::Task));
-    let uneven = steps.values().filter_map(|tasks| {
-        let (largest, median) = imbalance(tasks.iter().filter_map(|task| task.peak()))?;
-        Some((largest, median, *tasks.iter().find(|task| task.peak() == Some(largest))?))
-    });
-    if let Some((largest, median, task)) = uneven.max_by_key(|&(largest, ..)| largest) {
+    if let Some((largest, median, task)) = totals::most_uneven_step(attempt) {
         let task = join([phrase::step(task), phrase::task(task)], " ");
         let (largest, median) = (Size(largest), Size(median));
         page.fact("Imbalance", format!("{task} peaked at {largest}, a typical other at {median}"));

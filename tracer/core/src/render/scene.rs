@@ -14,8 +14,8 @@ use super::{
     victim::by_kind,
 };
 use crate::{
-    analysis::advice::{Full, Growth},
-    event::{Cause, Event, MIB, Omitted, Oom, ProcessRow, Size, TaskRow},
+    analysis::{advice::Growth, full::Full, scene},
+    event::{Cause, Event, Omitted, Oom, ProcessRow, Size, TaskRow},
 };
 
 const MOST_ROWS: usize = 6;
@@ -23,11 +23,10 @@ const MOST_ROWS: usize = 6;
 pub fn write(page: &mut Page, kill: &Event) {
     let Some(oom) = &kill.oom else { return };
     let shared = Full::of(kill).is_some_and(Full::is_shared);
-    let job_limit = oom.job.as_ref().and_then(|job| job.limit_bytes);
-    let limit = if shared && kill.in_a_job() { job_limit } else { oom.limit_bytes };
+    let limit = scene::yardstick(kill, oom);
 
     holders(page, oom);
-    let by_process = has_crowded_task(oom) || (oom.tasks.is_empty() && oom.processes.len() > 1);
+    let by_process = scene::is_told_by_process(oom);
     if oom.holders.is_empty() {
         if oom.tasks.len() > 1 || !by_process {
             tasks(page, kill, oom, limit);
@@ -43,24 +42,13 @@ pub fn write(page: &mut Page, kill: &Event) {
     page.end_block();
 }
 
-/// Whether a task has several processes that matter, as under `mpirun` or in a pool of workers.
-fn has_crowded_task(oom: &Oom) -> bool {
-    let largest = oom.processes.iter().map(|row| row.used_bytes).max().unwrap_or(0);
-    let matter = oom.processes.iter().filter(|row| row.used_bytes > (largest / 20).max(4 * MIB));
-    let mut places: Vec<_> = matter.map(|row| (&row.step, row.task)).collect();
-    places.sort_unstable();
-    places.windows(2).any(|pair| pair[0] == pair[1])
-}
-
 fn mark(killed: bool) -> (Style, String) {
     if killed { (ALARM, "killed".into()) } else { Default::default() }
 }
 
 /// A line for the rows that the table, or the event before it, left out.
 fn rest(sizes: impl Iterator<Item = u64>, omitted: Option<Omitted>, noun: &str) -> Option<String> {
-    let Omitted { count: rows, bytes } = sizes.fold(omitted.unwrap_or_default(), |sum, bytes| {
-        Omitted { count: sum.count.saturating_add(1), bytes: sum.bytes.saturating_add(bytes) }
-    });
+    let Omitted { count: rows, bytes } = sizes.fold(omitted.unwrap_or_default(), Omitted::and);
     (rows > 0).then(|| format!("and {} in {}", Size(bytes), count(rows, &format!("more {noun}"))))
 }
 
@@ -130,11 +118,9 @@ fn processes(page: &mut Page, kill: &Event, oom: &Oom, limit: Option<u64>) {
             ],
         );
     }
-    let listed = oom.processes.iter().map(|row| row.used_bytes).fold(0, u64::saturating_add);
-    let overlap = oom.usage_bytes.is_some_and(|usage| listed > usage.saturating_add(usage / 20));
     let notes = [
         rest(left.iter().map(|row| row.used_bytes), oom.processes_omitted, "process"),
-        overlap.then(|| "(pages that they share count for each)".into()),
+        scene::processes_overlap(oom).then(|| "(pages that they share count for each)".into()),
     ];
     table.write(page, Some(join(notes, " ")).filter(|notes| !notes.is_empty()));
 }
@@ -206,9 +192,7 @@ fn contents(page: &mut Page, oom: &Oom, shared: bool) {
             mounts.map(|m| format!("{} holds {}", phrase::name(&m.path), Size(m.used_bytes)));
         page.fact("In tmpfs", phrase::list(mounts, 3));
     }
-    let largest = oom.commands.first().map_or(0, |command| command.used_bytes);
-    let commands: Vec<_> = oom.commands.iter().filter(|c| c.used_bytes > largest / 20).collect();
-    if commands.iter().any(|command| command.count > 1 && command.used_bytes > largest / 4) {
+    if let Some(commands) = scene::repeated_commands(oom) {
         let totals = commands.iter().map(|command| {
             let times = or_blank((command.count > 1).then(|| format!("{} × ", command.count)));
             format!("{} in {times}{}", Size(command.used_bytes), phrase::name(&command.name))

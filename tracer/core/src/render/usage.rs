@@ -13,7 +13,10 @@ use super::{
         Table,
     },
 };
-use crate::event::{Event, Size};
+use crate::{
+    analysis::usage::{binding, headroom, left},
+    event::{Event, Size},
+};
 
 const MOST_TASKS: usize = 8;
 
@@ -38,15 +41,8 @@ pub(super) fn used(event: &Event) -> u64 {
     event.memory.as_ref().and_then(|memory| memory.used_bytes).unwrap_or(0)
 }
 
-/// What is left of the level's limit, leaving aside the levels above it.
-fn left(event: &Event) -> Option<u64> {
-    Some(event.limit()?.saturating_sub(used(event)))
-}
-
 fn write(page: &mut Page, host: &str, job: &Event, levels: &[Event]) {
-    // Of equals the first is the outermost, whose limit the others only inherit.
-    let binding = levels.iter().filter(|level| level.task().is_none() && left(level).is_some());
-    let binding = binding.min_by_key(|level| left(level));
+    let binding = binding(levels);
     headline(page, host, job, binding);
 
     let mut table = Table::new([
@@ -63,7 +59,7 @@ fn write(page: &mut Page, host: &str, job: &Event, levels: &[Event]) {
         tasks.sort_by_key(|task| Reverse(used(task)));
         left_out.extend(tasks.drain(MOST_TASKS.min(tasks.len())..).map(used));
         tasks.sort_by_key(|task| task.task());
-        let headroom = [job, holder].into_iter().filter_map(left).min();
+        let headroom = headroom(job, holder);
         for level in [holder].into_iter().chain(tasks) {
             let style = if binding == Some(level) { STRONG } else { Style::new() };
             table.row(style, cells(level, headroom));
@@ -87,10 +83,7 @@ fn headline(page: &mut Page, host: &str, job: &Event, binding: Option<&Event>) {
 
 fn cells(level: &Event, headroom: Option<u64>) -> [String; 6] {
     let depth = usize::from(level.step().is_some()) + usize::from(level.task().is_some());
-    let cache = level.memory.as_ref().and_then(|memory| {
-        let kinds = memory.kinds;
-        Some(kinds.cache_bytes? + kinds.dirty_bytes? + kinds.writeback_bytes?)
-    });
+    let cache = level.memory.as_ref().and_then(|memory| memory.kinds.all_cache());
     [
         "  ".repeat(depth) + &label(level),
         Size(used(level)).to_string(),

@@ -6,8 +6,12 @@ use super::{
     phrase::{self, aside, capital, join, or_blank, percent, the_job},
 };
 use crate::{
-    analysis::{Tier, advice::Full},
-    event::{Action, Cause, Event, Oom, Size, Source, Text},
+    analysis::{
+        aftermath::{self, Aftermath},
+        full::Full,
+        scene,
+    },
+    event::{Cause, Event, Oom, Size, Source, Text},
 };
 
 const COMMAND_LINE_BYTES: usize = 180;
@@ -53,8 +57,8 @@ pub fn what_was_full(kill: &Event) -> Option<String> {
     })
 }
 
-pub fn cause_in_brief(kill: &Event) -> Option<&'static str> {
-    Some(match kill.oom.as_ref()?.cause? {
+pub fn cause_in_brief(cause: Cause) -> &'static str {
+    match cause {
         Cause::OneProcess => "one process",
         Cause::ManyProcesses => "many processes",
         Cause::Tmpfs => "tmpfs files",
@@ -62,7 +66,7 @@ pub fn cause_in_brief(kill: &Event) -> Option<&'static str> {
         Cause::Kernel => "kernel memory",
         Cause::OtherStep => "other steps",
         Cause::OutsideJob => "outside the job",
-    })
+    }
 }
 
 fn why(kill: &Event, oom: &Oom) -> Option<String> {
@@ -87,16 +91,11 @@ fn why(kill: &Event, oom: &Oom) -> Option<String> {
             format!("Files in tmpfs{mount} and shared memory held {}.", held(kinds.shmem_bytes?))
         }
         Cause::DirtyCache => {
-            let bytes =
-                kinds.dirty_bytes.unwrap_or(0).saturating_add(kinds.writeback_bytes.unwrap_or(0));
-            format!("Data not yet written to disk held {}.", held(bytes))
+            format!("Data not yet written to disk held {}.", held(kinds.unwritten()))
         }
         Cause::Kernel => format!("Kernel memory held {}.", held(kinds.kernel_bytes?)),
         Cause::OtherStep => {
-            let others = || oom.steps.iter().filter(|row| row.step.as_ref() != kill.step());
-            let bytes = others().map(|row| row.used_bytes).fold(0, u64::saturating_add);
-            let large = others().filter(|row| row.used_bytes >= bytes / 10);
-            let names: Vec<_> = large.filter_map(|row| row.step.as_ref()).collect();
+            let (bytes, names) = scene::other_steps(kill, oom);
             let who = if names.len() == 1 { "Another step" } else { "Other steps" };
             format!("{who} ({}) held {}.", phrase::list(names, 4), held(bytes))
         }
@@ -200,45 +199,26 @@ fn trigger(kill: &Event, oom: &Oom) -> Option<String> {
     Some(format!("{who}, which asked for the last page"))
 }
 
-fn place(event: &Event) -> (&str, Option<&Text>, Option<u32>) {
-    (event.node_name(), event.step(), event.task())
-}
-
 /// Whether the job carried on, as far as the events after the kill show.
 pub fn aftermath(page: &mut Page, kill: &Event, events: &[Event]) {
-    let later = || {
-        events.iter().filter(|event| {
-            (event.job_id(), event.restarts()) == (kill.job_id(), kill.restarts())
-                && event.timestamp >= kill.timestamp
-                && event.in_a_job()
-        })
-    };
-    let ends = || later().filter(|event| event.action() == Action::TaskEnd);
-    let task = ends().find(|end| place(end) == place(kill));
-    let script = ends().find(|end| end.step().is_some_and(|step| &**step == "batch"));
-    let pid = |event: &Event| event.process.as_ref().map(|process| process.pid);
-    let succeeded = |end: &Event| end.process.as_ref().is_some_and(|p| p.exit_code == Some(0));
+    let Aftermath { task, script, is_running, carried_on } = Aftermath::of(kill, events);
     let fate = |who: &str, end: &Event| {
-        if place(end) == place(kill) && pid(end) == pid(kill) {
+        if aftermath::ended_with(end, kill) {
             return Some(format!("{who} ended with it."));
         }
         let time = phrase::duration(end.timestamp.duration_since(kill.timestamp));
         let ending = phrase::ending(end)?;
-        Some(match succeeded(end) {
+        Some(match aftermath::succeeded(end) {
             true => format!("{who} carried on and {ending}."),
             false => format!("{who} {ending}, {time} later."),
         })
     };
 
-    let task = task.filter(|&task| script.is_none_or(|script| place(script) != place(task)));
-    let running = later()
-        .any(|event| event.action() == Action::Snapshot && Tier::of(event) == Some(Tier::Job));
-    let carried_on = running || task.into_iter().chain(script).any(succeeded);
     let text = join(
         [
             task.and_then(|end| fate("Its task", end)),
             script.and_then(|end| fate("The batch script", end)),
-            running.then(|| "The job is still running.".into()),
+            is_running.then(|| "The job is still running.".into()),
             carried_on.then(|| styled(STRONG, "The output may be incomplete.")),
         ],
         " ",

@@ -1,6 +1,6 @@
 //! The request that fits a job, or every element of an array, judged by its peaks.
 
-use super::{Room, half_again};
+use super::{ask::Room, remedy::half_again};
 use crate::{
     analysis::{Attempt, NodeRecord},
     event::{Action, Event, MIB},

@@ -2,9 +2,9 @@ use insta::assert_snapshot;
 
 use super::{context, events::*, plain};
 use crate::{
-    analysis::{Doubt, Verdict},
+    analysis::{Doubt, Verdict, kills::Tally},
     event::{Action, Cause, Event, Lost, Mention, MentionKind},
-    render::{Question, Tally, answer, logged_kills, phrase, recent_kills},
+    render::{self, Question, answer, logged_kills, phrase, recent_kills},
 };
 
 #[track_caller]
@@ -127,5 +127,5 @@ fn a_kernel_log_of_many_jobs_is_listed_and_only_its_latest_explained() {
 fn a_clusters_kills_are_counted_by_user_command_and_cause() {
     let mut tally = Tally::default();
     kills_of_three_jobs().into_iter().for_each(|kill| tally.add(kill));
-    assert_snapshot!(plain(&tally.render(|uid| format!("u{uid}").into(), &context())));
+    assert_snapshot!(plain(&render::tally(&tally, |uid| format!("u{uid}").into(), &context())));
 }
