@@ -5,7 +5,7 @@
 
 Name: oomtrace
 Version: %{oomtrace_version}
-Release: 1
+Release: %{oomtrace_release}
 Summary: Explains out-of-memory kills in Slurm jobs
 License: MIT OR Apache-2.0
 

@@ -29,9 +29,16 @@ fn a_cgroup_above_slurms_runs_out(lab: &Lab) {
     let job = lab.submit(lab.alice, "--mem=400M", script);
     let jobs = Cgroup::of(lab, lab.marked("held")).above("step_").above("");
     let slurm = if lab.node.has(Need::CgroupV1) { jobs.above("uid_") } else { jobs };
+    let limit_swap = |bytes| {
+        if lab.node.has(Need::CgroupV1) && lab.node.has(Need::Swap) {
+            slurm.write("memory.memsw.limit_in_bytes", bytes);
+        }
+    };
     slurm.limit(Some(270));
+    limit_swap("270M");
     let neighbour = lab.submit(lab.bob, "--mem=400M", "workload touch 130");
     neighbour.state();
+    limit_swap("-1");
     slurm.limit(None);
 
     let kill = job.wait().kill();
@@ -66,6 +73,8 @@ fn the_whole_node_runs_out(lab: &Lab) {
         "echo 1000 >/proc/self/oom_score_adj; exec workload doomed touch 100 mark held sleep 100",
     );
     lab.marked("held");
+    // RHEL 8 would refuse slurmstepd a thread's stack while the node is full, and hang the job.
+    lab.sh(lab.root, "echo 1 >/proc/sys/vm/overcommit_memory").ok();
     let greedy = Cgroup::new(lab, "greedy");
     lab.sh(
         lab.root,
@@ -74,6 +83,7 @@ fn the_whole_node_runs_out(lab: &Lab) {
              echo 200 >/proc/sys/vm/nr_hugepages
              (echo 0 >{}/cgroup.procs; exec workload grow)
              echo 0 >/proc/sys/vm/nr_hugepages
+             echo 0 >/proc/sys/vm/overcommit_memory
              rm /dev/shm/forgotten
              [ -z \"$swap\" ] || swapon $swap",
             greedy.path().display()

@@ -109,6 +109,8 @@ impl Region {
 
     /// Gives back the second half of each huge page.
     pub fn punch(&self) -> Result<()> {
+        // Or khugepaged would fill them out again.
+        self.advise(MmapAdvise::MADV_NOHUGEPAGE)?;
         let half = huge_page() / 2;
         (half..self.length)
             .step_by(huge_page())

@@ -1,47 +1,38 @@
 #!/bin/sh
-# Builds a guest in the current folder: root.img, vmlinuz and initrd.
-# Usage: image.sh SUITE MIRROR PACKAGE,...
+# Builds a guest in the current folder: root.img, vmlinuz and busybox, and `root` with its modules.
+# Usage: image.sh SUITE MIRROR PACKAGE,... [FOREIGN_ARCHITECTURE]
 set -eu
 
-# Old suites have expired release files. The stock initramfs is slow to make and to boot.
-mmdebstrap --variant=apt --include="$3" \
-    --aptopt='Acquire::Check-Valid-Until "false"' \
-    --aptopt='Acquire::Check-Date "false"' \
-    --dpkgopt=force-unsafe-io \
-    --dpkgopt='path-exclude=/usr/share/doc/*' \
-    --dpkgopt='path-exclude=/usr/share/locale/*' \
-    --essential-hook='chroot "$1" dpkg-divert --add --no-rename /usr/sbin/update-initramfs' \
-    --essential-hook='ln -s /bin/true "$1/usr/sbin/update-initramfs"' \
-    "$1" root "deb $2 $1 main"
+# Old suites have expired release files.
+bootstrap() {
+    mmdebstrap --aptopt='Acquire::Check-Valid-Until "false"' --aptopt='Acquire::Check-Date "false"' \
+        --dpkgopt=force-unsafe-io \
+        --dpkgopt='path-exclude=/usr/share/doc/*' \
+        --dpkgopt='path-exclude=/usr/share/locale/*' \
+        "$@" "$suite" root "deb $mirror $suite main"
+}
+suite=$1 mirror=$2
 
-release=$(ls root/lib/modules)
-chroot root depmod "$release"
-chroot root sh -c 'cat /boot/vmlinuz-* 2>/dev/null || cat /lib/modules/*/vmlinuz' >vmlinuz
-
-mkdir -p early/bin early/dev early/modules early/root
-chroot root cat /bin/busybox >early/bin/busybox
-number=10
-for module in $(chroot root modprobe -S "$release" -a --show-depends virtio_pci virtio_blk ext4 |
-    awk '$1 == "insmod" && !seen[$2]++ { print $2 }'); do
-    number=$((number + 1))
-    xz --decompress --stdout --force "root$module" >"early/modules/$number.ko"
-done
-
-# The second disk is a tar archive of what is new for this boot.
-cat >early/init <<'INIT'
-#!/bin/busybox sh
-busybox mount -t devtmpfs dev /dev
-for module in /modules/*.ko; do busybox insmod "$module"; done
-until [ -b /dev/vdb ]; do busybox sleep 0.1; done
-busybox mount -t ext4 /dev/vda /root
-busybox tar -xf /dev/vdb -C /root
-busybox mount --move /dev /root/dev
-exec busybox switch_root /root "$first"
-INIT
-chmod +x early/init early/bin/busybox
-(cd early && find . | cpio --quiet --create --format=newc) >initrd
+if [ $# = 3 ]; then
+    # The stock initramfs is slow to make and to boot.
+    bootstrap --variant=apt --include="$3" \
+        --essential-hook='chroot "$1" dpkg-divert --add --no-rename /usr/sbin/update-initramfs' \
+        --essential-hook='ln -s /bin/true "$1/usr/sbin/update-initramfs"'
+    chroot root sh -c 'cat /boot/vmlinuz-* 2>/dev/null || cat /lib/modules/*/vmlinuz' >vmlinuz
+    chroot root cat /bin/busybox >busybox
+else
+    # Running its programs here would take a binfmt handler, which is a change to the machine. So
+    # the packages are only unpacked, and wait in /debs for the guest to configure them.
+    bootstrap --variant=extract --architecture="$4" --skip=check/qemu \
+        --include="?essential" --include="$3" \
+        --extract-hook='mkdir "$1/debs" && cp "$1"/var/cache/apt/archives/*.deb "$1/debs"'
+    rm -f root/debs/linux-* root/debs/initramfs-* root/debs/dracut*
+    cp root/boot/vmlinuz-* vmlinuz
+    cp root/usr/bin/busybox busybox
+fi
+depmod --basedir root "$(ls root/lib/modules)"
 
 # Linux 5.10 cannot write to a file system with an orphan file, which newer e2fsprogs would make.
 mke2fs -q -t ext4 -O none,extent,filetype,dir_index,ext_attr,sparse_super,large_file,uninit_bg \
     -d root root.img 6G
-rm -rf --one-file-system root early
+chown --reference=. root.img

@@ -5,10 +5,13 @@ export PATH=/opt/lab:/usr/sbin:/usr/bin:/sbin:/bin
 if [ $$ = 1 ]; then
     mount -t proc proc /proc
     mount -t sysfs sys /sys
+    mount -t securityfs security /sys/kernel/security
     mount -t tmpfs -o mode=755 run /run
     mkdir /dev/pts /dev/shm
     mount -t devpts pts /dev/pts
     mount -t tmpfs shm /dev/shm
+    # A small kernel has 4,096, and the oracle would take a thread for an earlier process.
+    echo 32768 >/proc/sys/kernel/pid_max
     ln -s /proc/self/fd /dev/fd
     ln -s fd/0 /dev/stdin
     ln -s fd/1 /dev/stdout
@@ -35,11 +38,11 @@ fi
 # The default since Linux 5.16.
 ulimit -l 8192
 touch /etc/hosts
-mkdir /var/log/lab
+mkdir -p /var/log/lab
 {
     sh /opt/lab/command </dev/null 2>&1
     echo "guest exits $?"
-} | cat >/dev/ttyS1
+} | cat >"/dev/$(sed 's/.*output=\([^ ]*\).*/\1/' /proc/cmdline)"
 
 tar -cf /dev/vdc -C /var/log/lab .
 sync /dev/vdc

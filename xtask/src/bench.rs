@@ -5,9 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::{
+    arch::Arch,
     boot,
     build::{Build, Programs, portable_cargo},
-    guest, setup,
+    guest,
+    image::Image,
+    setup,
     shell::{Run, as_root},
 };
 
@@ -24,9 +27,11 @@ pub struct Options {
 }
 
 pub fn run(Options { node, build, arguments }: &Options) -> Result<bool> {
-    let programs = build.portable()?;
-    let benchmark = build_like(&programs)?;
-    let Some(guest) = node.as_deref().and_then(guest::named) else {
+    let guest = node.as_deref().and_then(guest::named);
+    let arch = guest.map_or_else(Arch::of_this_machine, |guest| Ok(guest.arch))?;
+    let programs = build.portable(arch)?;
+    let benchmark = build_like(&programs, arch)?;
+    let Some(guest) = guest else {
         setup::for_benchmarks()?;
         let mut command = as_root(benchmark);
         return Ok(command
@@ -38,13 +43,13 @@ pub fn run(Options { node, build, arguments }: &Options) -> Result<bool> {
     };
     let script = format!("cost --binary /opt/lab/oomtrace {}", arguments.join(" "));
     let programs = Programs { benchmark: Some(benchmark), ..programs };
-    boot::run(guest, &guest.image()?, &programs, &script, |line| println!("{line}"))
+    boot::run(guest, &Image::of(guest)?, &programs, &script, |line| println!("{line}"))
 }
 
 /// Cargo puts a hash in a benchmark's name, and tells it only in its messages.
-fn build_like(programs: &Programs) -> Result<PathBuf> {
+fn build_like(programs: &Programs, arch: &Arch) -> Result<PathBuf> {
     setup::for_building()?;
-    let mut build = portable_cargo()?;
+    let mut build = portable_cargo(arch)?;
     build.args(["--bench", "cost", "--message-format=json-render-diagnostics"]);
     build.args(programs.folder.ends_with("release").then_some("--release"));
     let mut benchmark = None;

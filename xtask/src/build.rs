@@ -6,9 +6,10 @@ use std::{
     process::Command,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
+    arch::Arch,
     setup,
     shell::{Run, cargo, target},
 };
@@ -40,15 +41,12 @@ pub fn release() -> Result<PathBuf> {
     Ok(target().join("release/oomtrace"))
 }
 
-fn triple() -> String {
-    format!("{}-unknown-linux-gnu", env::consts::ARCH)
-}
-
 /// `cargo build` for the oldest glibc.
-pub fn portable_cargo() -> Result<Command> {
+pub fn portable_cargo(arch: &Arch) -> Result<Command> {
+    setup::rust_target(arch)?;
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([setup::zig()?].into_iter().chain(env::split_paths(&path)))?;
-    let mut zigbuild = cargo(&format!("zigbuild --target {}.{OLDEST_GLIBC}", triple()));
+    let mut zigbuild = cargo(&format!("zigbuild --target {}.{OLDEST_GLIBC}", arch.triple()));
     zigbuild.env("PATH", path);
     Ok(zigbuild)
 }
@@ -59,8 +57,13 @@ impl Build {
     }
 
     /// For every guest, and any other machine with glibc 2.28 or later.
-    pub fn portable(&self) -> Result<Programs> {
-        self.make(portable_cargo()?, target().join(triple()))
+    pub fn portable(&self, arch: &Arch) -> Result<Programs> {
+        ensure!(self.can_make(arch), "--binary is for this machine, and not for {}", arch.name);
+        self.make(portable_cargo(arch)?, target().join(arch.triple()))
+    }
+
+    pub fn can_make(&self, arch: &Arch) -> bool {
+        arch.is_native() || self.binary.is_none()
     }
 
     fn make(&self, mut cargo: Command, output: PathBuf) -> Result<Programs> {

@@ -1,11 +1,12 @@
 //! Makes the .deb, the .rpm and the tarball, all from one tree of files.
 
-use std::{env, fs, path::Path, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use crate::{
+    arch::{self, Arch},
     build::{Build, OLDEST_GLIBC},
     setup,
     shell::{Run, cargo, command, target, workspace},
@@ -27,15 +28,17 @@ const FILES: &[(&str, &str)] = &[
 ];
 
 pub fn run(build: &Build) -> Result<()> {
-    setup::programs(&[("objdump", "binutils"), ("rpmbuild", "rpm")])?;
-    let binary = build.portable()?.oomtrace;
-    check_glibc(&binary)?;
-    let (tree, dist) = (Tree::lay_out(&binary)?, target().join("dist"));
+    let dist = target().join("dist");
     let _ = fs::remove_dir_all(&dist);
     fs::create_dir_all(&dist)?;
-    tree.tarball(&dist)?;
-    tree.rpm(&dist)?;
-    tree.deb(&dist)?;
+    for arch in arch::ALL.into_iter().filter(|arch| build.can_make(arch)) {
+        let binary = build.portable(arch)?.oomtrace;
+        check_glibc(&binary)?;
+        let tree = Tree::lay_out(&binary, arch)?;
+        tree.tarball(&dist)?;
+        tree.rpm(&dist, 1)?;
+        tree.deb(&dist)?;
+    }
     for package in fs::read_dir(&dist)? {
         println!("Built {}", package?.path().display());
     }
@@ -43,9 +46,10 @@ pub fn run(build: &Build) -> Result<()> {
 }
 
 fn check_glibc(binary: &Path) -> Result<()> {
-    let minor = |version: &str| version.split('.').nth(1)?.trim().parse::<u32>().ok();
-    let headers = command("objdump --private-headers").arg(binary).text()?;
-    let newest = headers.lines().filter_map(|line| minor(line.split_once(" GLIBC_")?.1)).max();
+    setup::programs(&[("readelf", "binutils")])?;
+    let minor = |version: &str| version.split(['.', ' ']).nth(1)?.parse::<u32>().ok();
+    let headers = command("readelf --version-info").arg(binary).text()?;
+    let newest = headers.lines().filter_map(|line| minor(line.split_once("Name: GLIBC_")?.1)).max();
     ensure!(
         newest <= minor(OLDEST_GLIBC),
         "{} needs a newer glibc than {OLDEST_GLIBC}: leave out --binary",
@@ -55,16 +59,19 @@ fn check_glibc(binary: &Path) -> Result<()> {
 }
 
 /// The files as they are installed.
-pub struct Tree(TempDir);
+pub struct Tree {
+    root: TempDir,
+    arch: &'static Arch,
+}
 
 impl Tree {
-    pub fn lay_out(binary: &Path) -> Result<Self> {
-        let tree = Self(tempfile::tempdir()?);
+    pub fn lay_out(binary: &Path, arch: &'static Arch) -> Result<Self> {
+        let tree = Self { root: tempfile::tempdir()?, arch };
         tree.copy(binary, "usr/bin/oomtrace")?;
         for (from, to) in FILES {
             tree.copy(&workspace().join(from), to)?;
         }
-        let share = tree.0.path().join("usr/share");
+        let share = tree.root.path().join("usr/share");
         cargo("run --quiet --package oomtrace --example manuals").arg(share).run()?;
         tree.command("gzip -9 --no-name --recursive usr/share/man").run()?;
         tree.command("chmod -R u=rwX,go=rX .").run()?;
@@ -75,22 +82,24 @@ impl Tree {
     fn tarball(&self, folder: &Path) -> Result<()> {
         let files = self.command("find etc usr -type f").text()?;
         self.command("tar --owner=0 --group=0 --sort=name -czf")
-            .arg(folder.join(format!("oomtrace-{VERSION}-{}.tar.gz", env::consts::ARCH)))
+            .arg(folder.join(format!("oomtrace-{VERSION}-{}.tar.gz", self.arch.name)))
             .args(files.lines())
             .run()
     }
 
-    fn rpm(&self, folder: &Path) -> Result<()> {
+    pub fn rpm(&self, folder: &Path, release: u32) -> Result<()> {
+        setup::programs(&[("rpmbuild", "rpm")])?;
         let scratch = tempfile::tempdir()?;
         let macros = [
             format!("oomtrace_version {VERSION}"),
-            format!("oomtrace_tree {}", self.0.path().display()),
+            format!("oomtrace_release {release}"),
+            format!("oomtrace_tree {}", self.root.path().display()),
             format!("_topdir {}", scratch.path().display()),
             format!("_dbpath {}", scratch.path().display()),
             format!("_rpmdir {}", folder.display()),
             "_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm".into(),
         ];
-        command("rpmbuild -bb --quiet")
+        command(&format!("rpmbuild -bb --quiet --target {}-linux", self.arch.name))
             .args(macros.iter().flat_map(|definition| ["--define", definition]))
             .arg(workspace().join("packaging/oomtrace.spec"))
             .run()
@@ -102,26 +111,25 @@ impl Tree {
         self.copy(&workspace().join("packaging/deb"), "DEBIAN")?;
         self.command("chmod -R u=rwX,go=rX DEBIAN").run()?;
         self.command("mv usr/share/zsh/site-functions usr/share/zsh/vendor-completions").run()?;
-        let control = self.0.path().join("DEBIAN/control");
+        let control = self.root.path().join("DEBIAN/control");
         let filled = fs::read_to_string(&control)?
             .replace("@VERSION@", VERSION)
             .replace("@GLIBC@", OLDEST_GLIBC)
-            .replace("@ARCH@", &command("dpkg --print-architecture").text()?);
+            .replace("@ARCH@", self.arch.debian);
         fs::write(control, filled)?;
-        fs::create_dir_all(folder)?;
         self.command("dpkg-deb --root-owner-group -Zgzip -z6 --build .").arg(folder).text()?;
         Ok(())
     }
 
     fn copy(&self, from: &Path, to: &str) -> Result<()> {
-        let to = self.0.path().join(to);
+        let to = self.root.path().join(to);
         fs::create_dir_all(to.parent().context("a file has a folder")?)?;
         command("cp --recursive").arg(from).arg(to).run()
     }
 
     fn command(&self, words: &str) -> Command {
         let mut command = command(words);
-        command.current_dir(&self.0);
+        command.current_dir(&self.root);
         command
     }
 }

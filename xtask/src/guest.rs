@@ -1,43 +1,69 @@
-//! The guests, each a generation of kernel and Slurm, and their cached images.
+//! The guests, each a generation of kernel and Slurm.
 
-use std::{
-    fs::{self, File},
-    hash::{DefaultHasher, Hash, Hasher},
-    path::PathBuf,
-};
+use crate::arch::{ARM64, Arch, X86_64};
 
-use anyhow::{Context, Result, ensure};
-
-use crate::{
-    setup,
-    shell::{Run, as_root, cache, command},
-};
-
+#[derive(Clone, Copy)]
 pub struct Guest {
     pub name: &'static str,
-    suite: &'static str,
+    pub suite: &'static str,
+    pub arch: &'static Arch,
     pub cgroup: &'static str,
-    /// As `scenarios --has` takes them.
+    /// As `scenarios --has` takes them, apart from `guest`.
     pub features: &'static [&'static str],
+    /// The filters that pick its scenarios in a plain `cargo xtask test`, if it takes part. No
+    /// filter means every scenario.
+    pub plain: Option<&'static [&'static str]>,
 }
 
-pub static GUESTS: [Guest; 5] = [
+/// Enough to load every probe, and to see kills, peaks and their explanation through Slurm.
+const SHORT: &[&str] = &[
+    "slurm_says::",
+    "doctor::a_sound_node",
+    "late_start::",
+    "causes::a_steps_limit",
+    "peaks::a_scripts_commands",
+    "peaks::many_threads",
+    "victims::a_vfork_child",
+    "a_job_that_thrashes",
+    "a_sluid_folder",
+];
+
+const BOOKWORM: Guest = Guest {
+    name: "bookworm",
+    suite: "bookworm",
+    arch: X86_64,
+    cgroup: "v2",
+    features: &["lockdown"],
+    plain: None,
+};
+
+/// The longest runs come first.
+pub static GUESTS: [Guest; 6] = [
     Guest {
         name: "trixie",
         suite: "trixie",
-        cgroup: "v2",
-        features: &["guest", "numa", "swap", "mpi", "rsyslog"],
+        features: &["numa", "swap", "lockdown", "mpi", "rsyslog"],
+        plain: Some(&[]),
+        ..BOOKWORM
     },
-    Guest { name: "bullseye", suite: "bullseye", cgroup: "v1", features: &["guest"] },
-    Guest { name: "bookworm", suite: "bookworm", cgroup: "v2", features: &["guest"] },
-    Guest { name: "forky", suite: "forky", cgroup: "v2", features: &["guest", "preemption"] },
-    Guest { name: "systemd", suite: "trixie", cgroup: "v2", features: &["guest", "systemd"] },
+    Guest { name: "arm64", suite: "trixie", arch: ARM64, ..BOOKWORM },
+    Guest {
+        name: "systemd",
+        suite: "trixie",
+        features: &["systemd"],
+        plain: Some(&[]),
+        ..BOOKWORM
+    },
+    Guest { name: "bullseye", suite: "bullseye", cgroup: "v1", plain: Some(SHORT), ..BOOKWORM },
+    BOOKWORM,
+    Guest {
+        name: "forky",
+        suite: "forky",
+        features: &["lockdown", "preemption"],
+        plain: Some(SHORT),
+        ..BOOKWORM
+    },
 ];
-
-const RECIPE: &str = include_str!("../guest/image.sh");
-const PACKAGES: &str = "linux-image-cloud-amd64,busybox-static,kmod,iproute2,procps,mount,munge,\
-                        slurmd,slurmctld,slurm-client,tmux";
-const MORE_IN_TRIXIE: &str = ",systemd-sysv,dbus,libpam-systemd,udev,sudo,rsyslog,openmpi-bin";
 
 pub fn names() -> Vec<&'static str> {
     GUESTS.iter().map(|guest| guest.name).collect()
@@ -48,44 +74,27 @@ pub fn named(name: &str) -> Option<&'static Guest> {
 }
 
 impl Guest {
+    /// For a kernel from elsewhere. Debian 12's Slurm works on either version of cgroups.
+    pub fn for_any_kernel(cgroup: &'static str) -> Self {
+        Self { name: "kernel", cgroup, features: &["numa", "swap"], ..BOOKWORM }
+    }
+
     pub fn has(&self, feature: &str) -> bool {
         self.features.contains(&feature)
     }
 
-    /// The folder with `root.img`, `vmlinuz` and `initrd`, built if its recipe has changed.
-    pub fn image(&self) -> Result<PathBuf> {
-        ensure!(cfg!(target_arch = "x86_64"), "the guests are x86-64; try `--node native`");
-        setup::for_guests()?;
-        let packages =
-            [PACKAGES, if self.suite == "trixie" { MORE_IN_TRIXIE } else { "" }].concat();
-        let mut hasher = DefaultHasher::new();
-        (RECIPE, &packages).hash(&mut hasher);
-        let folder = cache()?.join(format!("{}-{:016x}", self.suite, hasher.finish()));
-
-        let lock = File::create(cache()?.join(format!("{}.lock", self.suite)))?;
-        lock.lock()?;
-        if !folder.join("built").exists() {
-            eprintln!("Building the {} guest in {}", self.suite, folder.display());
-            as_root("rm").args(["-rf", "--one-file-system"]).arg(&folder).run()?;
-            fs::create_dir(&folder)?;
-            as_root("timeout")
-                .args(["20m", "sh", "-c", RECIPE, "image.sh", self.suite, &mirror()?, &packages])
-                .current_dir(&folder)
-                .status()?
-                .success()
-                .then_some(())
-                .with_context(|| format!("cannot build the {} guest", self.suite))?;
-            File::create(folder.join("built"))?;
-        }
-        Ok(folder)
+    /// Guests of one suite and architecture share an image, and so must agree on these.
+    pub fn packages(&self) -> String {
+        let more = match self.suite {
+            _ if self.arch == ARM64 => "linux-image-arm64-16k,mawk",
+            "trixie" => {
+                "linux-image-cloud-amd64,systemd-sysv,dbus,libpam-systemd,udev,sudo,rsyslog,\
+                 openmpi-bin,rpm"
+            }
+            _ => "linux-image-cloud-amd64",
+        };
+        format!(
+            "busybox-static,kmod,iproute2,procps,mount,munge,slurmd,slurmctld,slurm-client,tmux,{more}"
+        )
     }
-}
-
-/// The Debian mirror that apt uses here.
-fn mirror() -> Result<String> {
-    let targets = command("apt-get indextargets --format $(REPO_URI)").arg("Label: Debian").text();
-    std::env::var("DEBIAN_MIRROR")
-        .ok()
-        .or_else(|| Some(targets.ok()?.lines().next()?.to_owned()))
-        .context("apt knows no Debian mirror; run `apt-get update`, or set DEBIAN_MIRROR")
 }

@@ -1,13 +1,16 @@
 //! Sets a machine up, and builds, shows and tests oomtrace on it.
 
+mod arch;
 mod bench;
 mod boot;
 mod build;
 mod demo;
 mod dist;
 mod guest;
+mod image;
 mod setup;
 mod shell;
+mod tally;
 mod test;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -15,6 +18,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use build::Build;
 use clap::Parser;
+use image::Image;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -27,7 +31,7 @@ enum Task {
         #[arg(long, value_name = "PATH")]
         binary: Option<PathBuf>,
     },
-    /// Build a .deb, an .rpm and a tarball in target/dist
+    /// Build a .deb, an .rpm and a tarball for x86-64 and for arm64, in target/dist
     Dist(Build),
     /// Check formatting, lints, unit tests and scenarios
     Test(test::Options),
@@ -63,7 +67,7 @@ fn run(task: Task) -> Result<bool> {
         Task::Bench(options) => return bench::run(&options),
         Task::Guest { node, command, build } => {
             let guest = guest::named(&node).expect("clap has checked the name");
-            let (programs, image) = (build.portable()?, guest.image()?);
+            let (programs, image) = (build.portable(guest.arch)?, Image::of(guest)?);
             return boot::run(guest, &image, &programs, &command, |line| println!("{line}"));
         }
     }

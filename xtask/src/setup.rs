@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{Run, as_root, cache, command};
+use crate::{
+    arch::{ARM64, Arch},
+    shell::{Run, as_root, cache, command},
+};
 
 /// The LLVM of `bpf-linker` must be no older than the compiler's.
 const LLVM: u32 = 22;
@@ -52,14 +55,27 @@ pub fn for_benchmarks() -> Result<()> {
     programs(&[("bpftrace", "bpftrace"), ("jq", "jq")])
 }
 
-pub fn for_guests() -> Result<()> {
+pub fn for_guests(arch: &Arch) -> Result<()> {
+    let qemu = if arch == ARM64 { "qemu-system-arm" } else { "qemu-system-x86" };
     programs(&[
         ("cpio", "cpio"),
         ("mke2fs", "e2fsprogs"),
         ("mmdebstrap", "mmdebstrap"),
-        ("qemu-system-x86_64", "qemu-system-x86"),
+        ("modprobe", "kmod"),
+        (&format!("qemu-system-{}", arch.name), qemu),
         ("xz", "xz-utils"),
+        ("zstd", "zstd"),
     ])
+}
+
+/// Rust's standard library for an architecture.
+pub fn rust_target(arch: &Arch) -> Result<()> {
+    let library = command("rustc --print target-libdir --target").arg(arch.triple()).text()?;
+    if !Path::new(&library).exists() {
+        eprintln!("Installing Rust's library for {}", arch.name);
+        command("timeout 300 rustup target add").arg(arch.triple()).run()?;
+    }
+    Ok(())
 }
 
 /// Zig can link against an older glibc than the machine's. Returns the folder of its programs.

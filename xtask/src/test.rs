@@ -1,21 +1,18 @@
 //! Formatting, lints, unit tests, and the scenarios on each node.
 
-use std::{
-    iter::{self, Sum},
-    path::PathBuf,
-    sync::Mutex,
-    thread,
-    time::Instant,
-};
+use std::{iter, path::PathBuf, sync::Mutex, thread, time::Instant};
 
 use anyhow::Result;
 
 use crate::{
+    arch::Arch,
     boot,
     build::{Build, Programs},
-    guest::{self, Guest},
+    guest::{self, GUESTS, Guest},
+    image::Image,
     setup,
     shell::{Run, as_root, cargo, target},
+    tally::{Coverage, Tally},
 };
 
 const NATIVE: &str = "native";
@@ -23,12 +20,21 @@ const NODES_AT_ONCE: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run the scenarios in every guest, and not only natively and in trixie
-    #[arg(long, conflicts_with = "node")]
+    /// Run the scenarios in every guest
+    #[arg(long, conflicts_with_all = ["node", "kernel"])]
     matrix: bool,
     /// Run only scenarios, and only on this node
-    #[arg(long, value_name = "NAME", value_parser = all_nodes())]
+    #[arg(long, value_name = "NAME", value_parser = all_nodes(), conflicts_with = "kernel")]
     node: Vec<String>,
+    /// Run only scenarios, in a Debian 12 guest that boots this x86-64 kernel
+    #[arg(long, value_name = "IMAGE")]
+    kernel: Option<PathBuf>,
+    /// That kernel's /lib/modules/RELEASE, if virtio or ext4 is not built in
+    #[arg(long, value_name = "FOLDER", requires = "kernel")]
+    modules: Option<PathBuf>,
+    /// The version of cgroups to mount under that kernel
+    #[arg(long, value_parser = ["v1", "v2"], default_value = "v2", requires = "kernel")]
+    cgroup: String,
     #[command(flatten)]
     build: Build,
     /// Run only the scenarios whose `file::name` contains one of these
@@ -40,56 +46,35 @@ fn all_nodes() -> Vec<&'static str> {
     [vec![NATIVE], guest::names()].concat()
 }
 
-enum Node {
-    Native,
-    Guest(&'static Guest, PathBuf),
-}
-
-#[derive(Clone, Copy, Default)]
-struct Tally {
-    passed: u32,
-    failed: u32,
-}
-
-impl Tally {
-    /// From `3 passed, 0 failed`, or the like within a line of libtest's.
-    fn parse(line: &str) -> Option<Self> {
-        let before = |word| line.split_once(word)?.0.rsplit(' ').next()?.parse().ok();
-        Some(Self { passed: before(" passed")?, failed: before(" failed")? })
-    }
-
-    /// A run that failed without counting a failure, as by not compiling, counts as one.
-    fn settle(self, succeeded: bool) -> Self {
-        Self { failed: self.failed.max((!succeeded).into()), ..self }
-    }
-}
-
-impl Sum for Tally {
-    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
-        tallies.fold(Self::default(), |a, b| Self {
-            passed: a.passed + b.passed,
-            failed: a.failed + b.failed,
-        })
-    }
+/// A machine, and the filters that pick its scenarios.
+struct Node {
+    guest: Option<(Guest, Image)>,
+    filters: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Result<bool> {
     let mut results = Vec::new();
-    if options.node.is_empty() && options.filters.is_empty() {
+    if options.node.is_empty() && options.kernel.is_none() && options.filters.is_empty() {
         setup::for_building()?;
         setup::for_linting()?;
         results.push(("lints".to_owned(), lints()));
         results.push(("unit tests".to_owned(), unit_tests()?));
     }
-    results.extend(scenarios(options)?);
+    let ignored: usize = results.iter().map(|(_, tally)| tally.skipped).sum();
+    let coverage = Mutex::default();
+    results.extend(scenarios(options, &coverage)?);
 
     println!();
-    for (part, Tally { passed, failed }) in &results {
-        println!("{part}: {passed} ok, {failed} not");
+    for (part, Tally { passed, failed, skipped, retried }) in &results {
+        println!("{part}: {passed} ok, {failed} not, {skipped} left out, {retried} tried again");
     }
-    let Tally { passed, failed } = results.iter().map(|(_, tally)| *tally).sum();
-    println!("{passed} passed, {failed} failed");
-    Ok(passed > 0 && failed == 0)
+    let coverage = coverage.into_inner().unwrap();
+    let left_out = coverage.ran_nowhere();
+    left_out.iter().for_each(|title| println!("ran on no node: {title}"));
+    let total: Tally = results.iter().map(|(_, tally)| *tally).sum();
+    println!("{} retried", total.retried);
+    println!("{}", Tally { skipped: ignored + left_out.len(), ..total });
+    Ok(total.passed > 0 && total.failed == 0)
 }
 
 fn lints() -> Tally {
@@ -101,7 +86,7 @@ fn lints() -> Tally {
     [cargo("fmt --all --check"), cargo("clippy --all-targets -- -D warnings"), probes]
         .iter_mut()
         .map(|check| check.run().inspect_err(|error| eprintln!("{error:#}")).is_ok())
-        .map(|passed| Tally { passed: passed.into(), failed: (!passed).into() })
+        .map(Tally::of_one)
         .sum()
 }
 
@@ -114,29 +99,22 @@ fn unit_tests() -> Result<Tally> {
     Ok(tallies.into_iter().sum::<Tally>().settle(succeeded))
 }
 
-fn scenarios(options: &Options) -> Result<Vec<(String, Tally)>> {
-    let names = match &options.node[..] {
-        [] if options.matrix => all_nodes(),
-        [] => vec![NATIVE, "trixie", "systemd"],
-        chosen => chosen.iter().map(String::as_str).collect(),
+fn scenarios(options: &Options, coverage: &Mutex<Coverage>) -> Result<Vec<(String, Tally)>> {
+    let nodes = options.nodes()?;
+    let build = |node: &Node| match &node.guest {
+        Some((guest, _)) => options.build.portable(guest.arch),
+        None if nodes.len() == 1 => options.build.for_this_machine(),
+        None => options.build.portable(Arch::of_this_machine()?),
     };
-    let prepare = |name: &&str| match guest::named(name) {
-        Some(guest) => Ok(Node::Guest(guest, guest.image()?)),
-        None => setup::for_native_scenarios().map(|()| Node::Native),
-    };
-    let nodes = names.iter().map(prepare).collect::<Result<Vec<_>>>()?;
-    let programs = if names == [NATIVE] {
-        options.build.for_this_machine()
-    } else {
-        options.build.portable()
-    }?;
+    let programs = nodes.iter().map(build).collect::<Result<Vec<_>>>()?;
 
-    let queue = Mutex::new(names.iter().zip(&nodes));
+    let queue = Mutex::new(nodes.iter().zip(&programs));
     let next = || queue.lock().unwrap().next();
-    let test = |(name, node): (&&str, &Node)| {
-        let (start, mut tally) = (Instant::now(), Tally::default());
-        let succeeded = scenarios_on(node, &programs, &options.filters, |line| {
+    let test = |(node, programs): (&Node, &Programs)| {
+        let (name, start, mut tally) = (node.name(), Instant::now(), Tally::default());
+        let succeeded = node.run(programs, |line| {
             println!("{name:>8} | {line}");
+            coverage.lock().unwrap().note(line);
             tally = Tally::parse(line).unwrap_or(tally);
         });
         let succeeded = succeeded.inspect_err(|error| eprintln!("{error:#}")).unwrap_or(false);
@@ -149,25 +127,54 @@ fn scenarios(options: &Options) -> Result<Vec<(String, Tally)>> {
     }))
 }
 
-fn scenarios_on(
-    node: &Node,
-    programs: &Programs,
-    filters: &[String],
-    take: impl FnMut(&str),
-) -> Result<bool> {
-    match node {
-        Node::Native => {
-            let logs = target().join("lab").join(NATIVE);
-            as_root("rm").arg("-rf").arg(&logs).run()?;
-            std::fs::create_dir_all(&logs)?;
-            let mut scenarios = as_root(programs.folder.join("scenarios"));
-            scenarios.arg("--binary").arg(&programs.oomtrace).arg("--logs").arg(logs);
-            scenarios.args(filters).each_line(take)
+impl Options {
+    /// Makes ready the nodes that are asked for.
+    fn nodes(&self) -> Result<Vec<Node>> {
+        let node = |guest, usual: &[&str]| {
+            let usual = usual.iter().map(ToString::to_string).collect();
+            Node {
+                guest,
+                filters: if self.filters.is_empty() { usual } else { self.filters.clone() },
+            }
+        };
+        if let Some(kernel) = &self.kernel {
+            let guest = Guest::for_any_kernel(if self.cgroup == "v1" { "v1" } else { "v2" });
+            let image = Image::of(&guest)?.with_kernel(kernel, self.modules.as_deref())?;
+            return Ok(vec![node(Some((guest, image)), &[])]);
         }
-        Node::Guest(guest, image) => {
-            let (has, filters) = (guest.features.join(","), filters.join(" "));
+        let is_asked = |name| self.node.is_empty() || self.node.iter().any(|it| it == name);
+        let is_plain = self.node.is_empty() && !self.matrix;
+        let mut nodes = Vec::new();
+        if is_asked(NATIVE) {
+            setup::for_native_scenarios()?;
+            nodes.push(node(None, &[]));
+        }
+        for guest in GUESTS.iter().filter(|guest| is_asked(guest.name)) {
+            if let Some(usual) = if is_plain { guest.plain } else { Some(&[][..]) } {
+                nodes.push(node(Some((*guest, Image::of(guest)?)), usual));
+            }
+        }
+        Ok(nodes)
+    }
+}
+
+impl Node {
+    fn name(&self) -> &'static str {
+        self.guest.as_ref().map_or(NATIVE, |(guest, _)| guest.name)
+    }
+
+    fn run(&self, programs: &Programs, take: impl FnMut(&str)) -> Result<bool> {
+        if let Some((guest, image)) = &self.guest {
+            let has = [&["guest"], guest.features].concat().join(",");
+            let filters = self.filters.join(" ");
             let script = format!("scenarios --has {has} --logs /var/log/lab {filters}");
-            boot::run(guest, image, programs, &script, take)
+            return boot::run(guest, image, programs, &script, take);
         }
+        let logs = target().join("lab").join(NATIVE);
+        as_root("rm").arg("-rf").arg(&logs).run()?;
+        std::fs::create_dir_all(&logs)?;
+        let mut scenarios = as_root(programs.folder.join("scenarios"));
+        scenarios.arg("--binary").arg(&programs.oomtrace).arg("--logs").arg(logs);
+        scenarios.args(&self.filters).each_line(take)
     }
 }
