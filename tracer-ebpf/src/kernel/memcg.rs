@@ -6,7 +6,10 @@ use tracer_common::{
     record::{CgroupPath, Counters},
 };
 
-use super::{at, config, fresh, layout, pages_to_bytes, push_name, read, read_str, walk::Tree};
+use super::{
+    LAYOUT, at, config, follow, fresh, has, layout, pages_to_bytes, push_name, read, read_str,
+    walk::Tree,
+};
 
 /// How many levels a climb toward the root follows.
 pub const MAX_DEPTH: usize = 24;
@@ -131,11 +134,13 @@ impl Memcg {
         counters.usage = self.bytes(at!(memcg_usage));
         counters.watermark = self.bytes(at!(memcg_watermark));
         counters.max = self.max();
-        counters.high = self.bytes(at!(memcg_high));
+        counters.high = if has!(memory_high) { self.bytes(at!(memcg_high)) } else { u64::MAX };
         counters.swap_usage = self.bytes(at!(memcg_swap_usage));
         counters.swap_watermark = self.bytes(at!(memcg_swap_watermark));
-        let refaults = layout!(memcg_refaults);
-        counters.file_refaults = if refaults == 0 { 0 } else { self.bytes(refaults) };
+        counters.file_refaults = match layout!(memcg_refaults.offset) {
+            0 => 0,
+            _ => pages_to_bytes(read(follow(self.0, &LAYOUT.memcg_refaults))),
+        };
     }
 
     /// The part of [`Lists::used`] that is locked. It may be files as well as anonymous memory.

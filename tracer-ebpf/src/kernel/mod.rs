@@ -24,7 +24,7 @@ pub use memcg::{MAX_DEPTH, Memcg};
 pub use task::Task;
 use tracer_common::{
     Config,
-    layout::Layout,
+    layout::{Layout, Route},
     record::{Body, Header, Path},
 };
 pub(crate) use walk::walker;
@@ -60,6 +60,25 @@ macro_rules! at {
     };
 }
 use at;
+
+/// Whether the running kernel has what a feature needs.
+macro_rules! has {
+    ($feature:ident) => {
+        $crate::kernel::layout!(has.$feature) != 0
+    };
+}
+use has;
+
+/// The address of a member that may be behind a pointer.
+#[inline(always)]
+fn follow(object: u64, route: &Route) -> u64 {
+    let holder = if fresh(&route.pointers) == 0 {
+        object
+    } else {
+        read(object + u64::from(fresh(&route.pointer)))
+    };
+    holder + u64::from(fresh(&route.offset))
+}
 
 #[inline(always)]
 fn loaded_layout() -> &'static Layout {

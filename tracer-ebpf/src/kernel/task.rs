@@ -3,8 +3,8 @@
 use tracer_common::{Name, record::Image};
 
 use super::{
-    Memcg, Mount, at, current_task, files::write_file_path, layout, pages_to_bytes, read, read_str,
-    read_user,
+    LAYOUT, Memcg, Mount, at, current_task, files::write_file_path, follow, has, layout,
+    pages_to_bytes, read, read_str, read_user,
 };
 
 /// A thread.
@@ -74,7 +74,7 @@ impl Task {
     /// A fork inherits this number, and an exec raises it.
     #[inline(always)]
     pub fn exec_id(self) -> u32 {
-        self.get::<u64>(at!(task_exec_id)) as u32
+        read::<u64>(follow(self.0, &LAYOUT.task_exec_id)) as u32
     }
 
     #[inline(always)]
@@ -121,17 +121,21 @@ impl Task {
         Memcg(read(states + 8 * layout!(memory_controller)))
     }
 
+    /// Null on a kernel whose mounts cannot be listed.
     #[inline(always)]
     pub fn root_mount(self) -> Mount {
+        if !has!(tmpfs_mounts) {
+            return Mount(0);
+        }
         Mount::of_path(self.get::<u64>(at!(task_fs)) + at!(fs_root))
     }
 
-    /// Its `scan_control` during a reclaim, on kernels that lead to it.
+    /// Its `scan_control` during a reclaim. None on kernels where `reclaim_state` is not inside
+    /// that struct.
     #[inline(always)]
     fn scan(self) -> Option<u64> {
-        let (state, offset) =
-            (self.get::<u64>(at!(task_reclaim_state)), layout!(scan_reclaim_state));
-        (state != 0 && offset != 0).then(|| state - offset)
+        let state: u64 = self.get(at!(task_reclaim_state));
+        (has!(reclaim_target) && state != 0).then(|| state - at!(scan_reclaim_state))
     }
 
     /// The cgroup whose limit forced its reclaim.
@@ -195,20 +199,25 @@ impl Mm {
     /// The address and length of the arguments.
     #[inline(always)]
     pub fn args(self) -> (u64, u64) {
-        let start: u64 = read(self.0 + at!(mm_arg_start));
-        (start, read::<u64>(self.0 + at!(mm_arg_end)).wrapping_sub(start))
+        if has!(arguments) { self.range(at!(mm_arg_start), at!(mm_arg_end)) } else { (0, 0) }
     }
 
     /// The address and length of the environment.
     #[inline(always)]
     pub fn environment(self) -> (u64, u64) {
-        let start: u64 = read(self.0 + at!(mm_env_start));
-        (start, read::<u64>(self.0 + at!(mm_env_end)).wrapping_sub(start))
+        if has!(environment) { self.range(at!(mm_env_start), at!(mm_env_end)) } else { (0, 0) }
+    }
+
+    #[inline(always)]
+    fn range(self, start: u64, end: u64) -> (u64, u64) {
+        let start: u64 = read(self.0 + start);
+        (start, read::<u64>(self.0 + end).wrapping_sub(start))
     }
 
     #[inline(always)]
     pub fn write_executable(self, image: &mut Image) {
-        let path = read::<u64>(self.0 + at!(mm_executable)) + at!(file_path);
+        let file = if has!(executable) { read(self.0 + at!(mm_executable)) } else { 0 };
+        let path = file + at!(file_path);
         write_file_path(&mut image.executable, Mount::of_path(path), read(path + at!(path_dentry)));
     }
 

@@ -135,7 +135,12 @@ fn refusal(what: &str, error: anyhow::Error) -> anyhow::Error {
         verifier_log.to_string().lines().for_each(|line| log::debug!("{line}"));
     }
     let cause = error.root_cause();
+    let lockdown = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
     let remedy = match cause.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) {
+        // That mode hides the helper that reads the kernel, so the verifier refuses, and not with EPERM.
+        _ if lockdown.contains("[confidentiality]") => {
+            "its lockdown is in confidentiality mode, so boot it with lockdown=integrity"
+        }
         Some(nix::libc::EPERM) => {
             "allow BPF in its lockdown, seccomp or security policy, and raise `ulimit -l`"
         }

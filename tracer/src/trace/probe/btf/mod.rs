@@ -3,9 +3,15 @@
 //!
 //! The format is in the kernel's `Documentation/bpf/btf.rst`.
 
+#[cfg(test)]
+pub mod sketch;
+
 use std::collections::HashMap;
 
+use tracer_common::layout::Route;
+
 const INT: u32 = 1;
+const POINTER: u32 = 2;
 const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
@@ -58,7 +64,7 @@ impl<'a> Btf<'a> {
                 ARRAY => 3,
                 STRUCT | UNION | 15 | 19 => 3 * count,
                 ENUM | 13 => 2 * count,
-                2 | 7..=12 | 16 | 18 => 0,
+                POINTER | 7..=12 | 16 | 18 => 0,
                 _ => return None,
             };
             let (words, after) = rest.split_at_checked(3 + more)?;
@@ -87,13 +93,29 @@ impl<'a> Btf<'a> {
 
     /// The offset and size of `struct.member.member`, or of a struct itself.
     pub fn find(&self, path: &str) -> Option<(u32, u32)> {
+        self.locate(path).map(|(offset, found)| (offset, self.size(found)))
+    }
+
+    /// The way to a member and its size. The path may cross a pointer, as `struct.pointer->member`.
+    pub fn route(&self, path: &str) -> Option<(Route, u32)> {
+        let Some((to_pointer, rest)) = path.split_once("->") else {
+            let (offset, size) = self.find(path)?;
+            return Some((Route { offset, ..Route::default() }, size));
+        };
+        let (pointer, found) = self.locate(to_pointer).filter(|(_, it)| it.kind() == POINTER)?;
+        // By name, for a pointer may lead to a mere declaration of its struct.
+        let target = str::from_utf8(self.name(self.behind(found.word(2))?)).ok()?;
+        let (offset, size) = self.find(&format!("{target}.{rest}"))?;
+        Some((Route { pointers: 1, pointer, offset }, size))
+    }
+
+    fn locate(&self, path: &str) -> Option<(u32, Type<'a>)> {
         let mut names = path.split('.');
-        let (offset, found) = self.named(names.next()?, STRUCT).find_map(|outer| {
+        self.named(names.next()?, STRUCT).find_map(|outer| {
             names.clone().try_fold((0, outer), |(base, outer), name| {
                 self.member(outer, name).map(|(offset, inner)| (base + offset, inner))
             })
-        })?;
-        Some((offset, self.size(found)))
+        })
     }
 
     /// Looks into anonymous structs and unions too, as C does.
