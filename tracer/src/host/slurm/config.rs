@@ -71,9 +71,11 @@ impl Settings {
             let line = line.split('#').next().unwrap_or_default().trim();
             match line.split_once(char::is_whitespace) {
                 Some((word, file)) if word.eq_ignore_ascii_case("include") => {
+                    let is_glob = file.contains('*');
                     let cluster = self.get("ClusterName").unwrap_or_default().to_ascii_lowercase();
                     let file = path.with_file_name("").join(file.trim().replace("%c", &cluster));
-                    if depth < MAX_INCLUDE_DEPTH {
+                    // Slurm expands no glob, so nothing in those files is in force.
+                    if depth < MAX_INCLUDE_DEPTH && !is_glob {
                         self.read(&file, depth + 1)?;
                     }
                 }
@@ -114,5 +116,18 @@ mod tests {
         assert_eq!(slurm.get("TaskPlugin"), Some("task/affinity,task/cgroup"));
         assert_eq!((slurm.get("ProctrackType"), slurm.get("Default")), (None, None));
         assert!(cgroup.is_on("ConstrainRAMSpace") && !cgroup.is_on("ConstrainSwapSpace"));
+    }
+
+    #[test]
+    fn an_include_with_a_glob_is_skipped() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("slurm.conf");
+        fs::write(&path, "Include more*.conf\nTaskPlugin=task/cgroup\n").unwrap();
+        fs::write(folder.path().join("more.conf"), "ProctrackType=proctrack/pgid\n").unwrap();
+        let slurm = Config::read(path).unwrap().slurm;
+        assert_eq!(
+            (slurm.get("TaskPlugin"), slurm.get("ProctrackType")),
+            (Some("task/cgroup"), None)
+        );
     }
 }
