@@ -1,4 +1,4 @@
-//! The .deb and its unit, in a guest booted with systemd.
+//! The packages and their unit, in a guest booted with systemd.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ const INSTALL: &str = "dpkg --install /opt/lab/oomtrace_*.deb
 const PURGE: &str = "dpkg --purge oomtrace";
 
 scenarios! {
-    the_package_is_installed_upgraded_and_removed: setup(),
+    the_deb_is_installed_upgraded_and_removed: setup(),
+    the_rpm_is_installed_upgraded_and_removed: setup(),
     the_units_capabilities_are_enough_to_export_and_to_recover_a_kill: setup(),
     a_kill_among_256_tasks_passes_whole_through_journald_and_rsyslog: setup(),
 }
@@ -23,9 +24,34 @@ fn setup() -> Setup {
     Setup::new().needs(Need::Systemd).without_daemon().alone()
 }
 
-fn the_package_is_installed_upgraded_and_removed(lab: &Lab) {
+fn the_deb_is_installed_upgraded_and_removed(lab: &Lab) {
+    let upgrade = "dpkg-deb --raw-extract /opt/lab/oomtrace_*.deb next
+        sed -i 's/^Version: .*/&+next/' next/DEBIAN/control
+        dpkg-deb -Znone --build next; dpkg --install next.deb";
+    install_upgrade_and_remove(lab, INSTALL, upgrade, "dpkg --remove oomtrace");
+    lab.sh(lab.root, &format!("set -e; ls /etc/default/oomtrace; {PURGE}")).ok();
+    assert_nothing_is_left(lab);
+}
+
+/// RPM knows nothing of what Debian has installed, so it must not look for the C library.
+fn the_rpm_is_installed_upgraded_and_removed(lab: &Lab) {
+    let [install, upgrade] =
+        [1, 2].map(|it| format!("rpm -U --nodeps /opt/lab/oomtrace-*-{it}.*.rpm"));
+    install_upgrade_and_remove(lab, &install, &upgrade, "rpm -e oomtrace");
+    let kept = "/etc/default/oomtrace.rpmsave /var/lib/oomtrace";
+    lab.sh(lab.root, &format!("rm -r {kept} && rm -rf /run/oomtrace")).ok();
+    assert_nothing_is_left(lab);
+}
+
+fn assert_nothing_is_left(lab: &Lab) {
+    let find = "find /etc /run /usr/lib/systemd /usr/libexec /usr/share/doc /var/lib \
+                -name 'oomtrace*' ! -path '/run/lab/*' ! -path '/run/systemd/*'";
+    assert_eq!(lab.sh(lab.root, find).stdout, "");
+}
+
+fn install_upgrade_and_remove(lab: &Lab, install: &str, upgrade: &str, remove: &str) {
     let root = |script: &str| lab.sh(lab.root, script);
-    root(INSTALL).ok();
+    root(install).ok();
     assert_eq!(
         root("systemctl is-enabled oomtrace; systemctl is-active oomtrace").ok(),
         "enabled\nactive\n"
@@ -43,21 +69,16 @@ fn the_package_is_installed_upgraded_and_removed(lab: &Lab) {
     let explain = || lab.sh(lab.alice, &format!("/usr/bin/oomtrace explain {}", job.id));
     assert_says(&explain().ok(), "out of memory");
 
-    root(
-        "set -e; echo OOMTRACE_ADVICE=Ask-the-helpdesk. >>/etc/default/oomtrace
-         dpkg-deb --raw-extract /opt/lab/oomtrace_*.deb next
-         sed -i 's/^Version: .*/&+next/' next/DEBIAN/control
-         dpkg-deb -Znone --build next; dpkg --install next.deb",
-    )
-    .ok();
+    root("echo OOMTRACE_ADVICE=Ask-the-helpdesk. >>/etc/default/oomtrace").ok();
+    root(&format!("set -e; {upgrade}; systemctl is-enabled oomtrace")).ok();
     assert!(![&*first, "0"].contains(&&*daemon()), "the upgrade did not restart the daemon");
-    assert_says(&explain().ok(), "Ask-the-helpdesk.");
+    let answer = explain().ok();
+    assert_says(&answer, "Command: workload grow");
+    assert_says(&answer, "Ask-the-helpdesk.");
 
-    root("dpkg --remove oomtrace").ok();
+    root(remove).ok();
     assert_eq!(daemon(), "0");
-    root("! test -e /usr/bin/oomtrace && ls /var/lib/oomtrace/* /etc/default/oomtrace").ok();
-    root(PURGE).ok();
-    assert_eq!(root("find /etc /run /usr/lib/systemd /var/lib -name 'oomtrace*' ! -path '/run/lab/*' ! -path '/run/systemd/*'").stdout, "");
+    root("! test -e /usr/bin/oomtrace && ls /var/lib/oomtrace/*").ok();
 }
 
 fn the_units_capabilities_are_enough_to_export_and_to_recover_a_kill(lab: &Lab) {
