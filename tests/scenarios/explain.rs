@@ -1,7 +1,7 @@
 //! What `explain` tells a job's owner, and what it keeps from anyone else.
 
 use oomtrace_tests::{
-    Fields, Lab, Output, Setup, User, Value, assert_lacks, assert_says, json, scenarios, wait_for,
+    Fields, Lab, Output, Setup, User, Value, assert_lacks, assert_says, json, scenarios,
 };
 
 scenarios! {
@@ -146,11 +146,7 @@ fn an_element_or_attempt_does_not_fail_for_the_kill_of_another(lab: &Lab) {
     );
     let job = lab.submit(lab.alice, "--mem=60M --requeue", &script);
     lab.await_file("first");
-    lab.sh(lab.root, &format!("scontrol requeue {}", job.id)).ok();
-    job.end();
-    // Slurm holds a requeued job for two minutes, and refuses it within the second that it ended.
-    let hasten = format!("sleep 2; scontrol update JobId={} StartTime=now", job.id);
-    wait_for("the job to be pending", || (lab.sh(lab.root, &hasten).code == 0).then_some(()));
+    job.requeue();
     lab.await_file("passed");
     job.event("job_end", json!({"slurm.restart_count": 1}));
     assert_says(&explain(lab, lab.alice, job.id).ok(), "was killed");
@@ -223,4 +219,8 @@ fn logs_of_two_nodes_give_one_answer(lab: &Lab) {
     let report = lab.sh(lab.bob, &format!("oomtrace report {} --from logs", job.id)).ok();
     assert_says(&report, &format!("on {spared} and {victims}"));
     assert_says(&explain(lab, lab.bob, "--from logs").ok(), "alice workload one process 1 1");
+
+    lab.sh(lab.root, &format!("chmod 600 logs/{victims}*")).ok();
+    let blind = explain(lab, lab.bob, format!("{} --from logs", job.id)).exits(3).stdout;
+    assert_says(&blind, &format!("Could not read all of logs/{victims} and"));
 }

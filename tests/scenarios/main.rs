@@ -1,11 +1,14 @@
 //! The scenarios. Each file registers its own with `scenarios!`.
 
 mod attribution;
+mod by_hand;
 mod causes;
 mod doctor;
 mod epilog;
 mod explain;
+mod fairness;
 mod foreground;
+mod identity;
 mod late_start;
 mod login;
 mod manual;
@@ -18,7 +21,9 @@ mod peaks;
 mod pipeline;
 mod pressure;
 mod report;
+mod restart;
 mod run;
+mod service;
 mod slurm_says;
 mod socket;
 mod stress;

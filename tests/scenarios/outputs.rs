@@ -10,7 +10,8 @@ use oomtrace_tests::{
 scenarios! {
     an_exported_job_is_explained_to_its_owner_where_no_daemon_runs: own_daemon(),
     links_in_a_users_export_folder_lead_the_daemon_nowhere: own_daemon(),
-    on_kill_is_bounded_in_rate_for_each_user: own_daemon(),
+    root_believes_only_the_export_folder_of_the_jobs_owner: own_daemon(),
+on_kill_is_bounded_in_rate_for_each_user: own_daemon(),
     on_kill_is_bounded_in_time: own_daemon(),
     the_on_kill_example_tells_a_job_that_hangs: own_daemon().needs(Need::Native),
     prometheus_scrapes_a_jobs_series_until_the_job_ends: own_daemon().needs(Need::Native),
@@ -62,6 +63,36 @@ fn links_in_a_users_export_folder_lead_the_daemon_nowhere(lab: &Lab) {
     assert_says(&daemon.stop(Signal::SIGTERM).stderr, "is not a folder");
     let private = lab.sh(lab.root, "cd private; stat -c %u . file; ls -A; cat file");
     assert_eq!(private.ok(), "0\n0\nfile\nprecious\n");
+}
+
+fn root_believes_only_the_export_folder_of_the_jobs_owner(lab: &Lab) {
+    lab.sh(lab.root, "mkdir -m 755 shared").ok();
+    let daemon = lab.trace(&format!("{DAEMON} --export shared"));
+    let healthy = lab.sbatch("--mem=40M", "true").id;
+    let killed = lab.submit(lab.bob, "--mem=40M", "workload grow").wait().id;
+    let file = |uid, id| format!("shared/{uid}/{id}/{id}.{}.jsonl", lab.nodes[0]);
+    let bobs = file(lab.bob.uid, killed);
+    for file in [&file(lab.alice.uid, healthy), &bobs] {
+        wait_for("the export", || lab.read(file).contains("job_end").then_some(()));
+    }
+    daemon.stop(Signal::SIGTERM);
+
+    // Bob files his own kill, with and without his name on it, under other ids.
+    let unknown = healthy + 900;
+    for id in [healthy, unknown] {
+        let (folder, user) = (format!("shared/{}/{id}", lab.bob.uid), r#""user":{"id":"[0-9]*"},"#);
+        let copy = format!(
+            "sed s/{killed}/{id}/g {bobs} | tee {folder}/a.jsonl | sed 's/{user}//' >{folder}/b.jsonl"
+        );
+        lab.sh(lab.bob, &format!("mkdir {folder}; {copy}")).ok();
+    }
+    let ask =
+        |question: &str| lab.sh(lab.root, &format!("oomtrace explain --export shared {question}"));
+    let answer = ask(&healthy.to_string()).exits(1);
+    assert_says(&answer.stdout, "Nothing was killed");
+    assert_says(&answer.stderr, &format!("user {} has files for a job {healthy}", lab.bob.uid));
+    assert_says(&ask(&format!("{healthy} --user bob")).ok(), "out of memory");
+    assert_says(&ask(&unknown.to_string()).stderr, "who can change them");
 }
 
 fn handed_kills(lab: &Lab, job: u32) -> Vec<Value> {
@@ -158,13 +189,10 @@ fn the_alert_rules_pass_their_tests(lab: &Lab) {
 }
 
 fn a_bad_option_gets_one_line_with_the_remedy(lab: &Lab) {
-    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let metrics = format!("OOMTRACE_METRICS={}", taken.local_addr().unwrap());
     for (setting, remedy) in [
         ("OOMTRACE_ON_KILL=missing", "--on-kill"),
         ("OOMTRACE_STORE_SIZE=4K", "--store-size"),
         ("OOMTRACE_STATE_DIR=/dev/null/state", "--state-dir"),
-        (&metrics, "--metrics"),
     ] {
         let error = lab.sh(lab.root, &format!("{setting} oomtrace daemon")).exits(2).stderr;
         assert!(error.lines().count() == 1 && error.contains(remedy), "{error}");

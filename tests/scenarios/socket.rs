@@ -1,11 +1,15 @@
 //! Who may ask the daemon what, and how much.
 
 use std::{
+    fs::File,
     io::{Read, Write},
     os::unix::net::UnixStream,
 };
 
-use oomtrace_tests::{Fields, Lab, Setup, Value, assert_lacks, assert_says, json, scenarios};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use oomtrace_tests::{
+    Fields, Lab, Need, Setup, Value, assert_lacks, assert_says, json, scenarios, wait_for,
+};
 
 scenarios! {
     an_owner_and_root_see_a_job_and_to_a_neighbour_it_is_unknown,
@@ -14,6 +18,7 @@ scenarios! {
     a_second_daemon_is_refused_and_the_first_goes_on,
     a_user_with_too_many_requests_open_holds_up_nobody_else: Setup::new().alone(),
     a_request_that_is_too_long_or_never_comes_is_refused,
+all_256_tasks_of_a_node_that_ask_at_once_get_their_answer: Setup::new().alone().needs(Need::Native),
 }
 
 const SOCKET: &str = "/run/oomtrace/socket";
@@ -57,12 +62,29 @@ fn a_second_daemon_is_refused_and_the_first_goes_on(lab: &Lab) {
 
 fn a_user_with_too_many_requests_open_holds_up_nobody_else(lab: &Lab) {
     let job = lab.sbatch("--mem=40M", "workload grow");
-    let mut open: Vec<_> = (0..100).map(|_| UnixStream::connect(SOCKET).unwrap()).collect();
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+    let mut open: Vec<_> = (0..2100).map(|_| UnixStream::connect(SOCKET).unwrap()).collect();
     assert_says(&answer(open.pop().unwrap()), "too many requests");
     lab.sh(lab.alice, &format!("oomtrace explain {}", job.id)).ok();
     // The daemon hangs up on the rest, and root can ask again.
     open.into_iter().for_each(|silent| assert_says(&answer(silent), "refused"));
     lab.sh(lab.root, &format!("oomtrace explain {}", job.id)).ok();
+}
+
+fn all_256_tasks_of_a_node_that_ask_at_once_get_their_answer(lab: &Lab) {
+    lab.write(
+        "task",
+        "echo >>ready; flock --shared gate true; oomtrace explain $SLURM_JOB_ID >>answers",
+    );
+    let gate = File::create(lab.folder.join("gate")).unwrap();
+    gate.lock().unwrap();
+    let job =
+        lab.submit(lab.alice, "--mem=2G -n256", "srun -n1 --mem=40M workload grow; srun sh task");
+    wait_for("the tasks", || (lab.read("ready").len() == 256).then_some(()));
+    gate.unlock().unwrap();
+    assert_eq!(job.state(), "COMPLETED", "{}", job.output());
+    assert_eq!(lab.read("answers").matches("The step's limit of 40 MiB was full").count(), 256);
 }
 
 fn a_request_that_is_too_long_or_never_comes_is_refused(_: &Lab) {

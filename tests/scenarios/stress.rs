@@ -2,15 +2,14 @@
 
 use std::{fs, thread, time::Duration};
 
-use aya::maps::{HashMap, Map, MapData, MapInfo};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use oomtrace_tests::{
-    Cgroup, Fields, Lab, Need, Setup, Tracer, assert_says, json, scenarios, wait_for,
-};
+use oomtrace_tests::{Fields, Lab, Need, Setup, Tracer, assert_says, json, scenarios, wait_for};
 use serde_json::Value;
+
+use crate::by_hand::{job_by_hand, map, number, remove, step_by_hand, with_children};
 
 /// What a tracer sees is the whole machine, so these keep the lab's other tracers out of it.
 fn apart() -> Setup {
@@ -20,9 +19,9 @@ fn apart() -> Setup {
 scenarios! {
     a_storm_of_200_000_processes_hides_none_of_50_kills: apart().needs(Need::Native),
     a_probe_that_is_preempted_misses_nothing_and_counts_nothing_twice: apart().needs(Need::Preemption),
-    what_a_stopped_tracer_drops_is_counted_and_is_never_a_kill: apart().needs(Need::Native),
+    what_a_stopped_tracer_drops_is_the_flooding_jobs_and_never_a_kill: apart().needs(Need::Native),
     many_cgroups_come_and_go_and_leave_nothing_behind: apart().needs(Need::Native),
-    past_its_limit_of_cgroups_it_says_so_and_still_reports_kills: apart().needs(Need::Native),
+    a_job_past_its_share_of_cgroups_is_marked_alone_and_its_kills_are_reported: apart().needs(Need::Native),
     a_job_whose_cgroup_is_left_behind_ends_and_can_begin_again,
     a_process_whose_proc_files_hang_stalls_nothing: apart(),
     a_step_of_the_wall_clock_changes_no_order_or_duration: apart().needs(Need::Guest),
@@ -65,7 +64,7 @@ fn a_probe_that_is_preempted_misses_nothing_and_counts_nothing_twice(lab: &Lab) 
     assert_says(&lab.sh(lab.root, &skips).ok(), "recursion_misses");
 }
 
-fn what_a_stopped_tracer_drops_is_counted_and_is_never_a_kill(lab: &Lab) {
+fn what_a_stopped_tracer_drops_is_the_flooding_jobs_and_never_a_kill(lab: &Lab) {
     let tracer = lab.trace("watch --json --exits all");
     let script = format!(
         "workload mark ready await stopped; {} wait; for i in $(seq 20); do workload grow; done
@@ -78,8 +77,10 @@ fn what_a_stopped_tracer_drops_is_counted_and_is_never_a_kill(lab: &Lab) {
     signal(Signal::SIGSTOP);
     lab.write("stopped", "");
     lab.await_file("stormed");
+    let neighbour = lab.submit(lab.bob, "--mem=60M --job-name=quiet", "workload touch 20").wait();
     signal(Signal::SIGCONT);
-    let lost = tracer.event(json!({"event.action": "events_lost", "lost.kills": 0}));
+    let lost = tracer
+        .event(json!({"event.action": "events_lost", "slurm.job_id": job.id, "lost.kills": 0}));
     // The next tick takes up the commands whose announcement was among the lost.
     thread::sleep(Duration::from_secs(2));
     lab.write("continued", "");
@@ -87,6 +88,9 @@ fn what_a_stopped_tracer_drops_is_counted_and_is_never_a_kill(lab: &Lab) {
     let of_job = |action| json!({"event.action": action, "slurm.job_id": job.id});
     tracer.event(of_job("job_end")).assert(json!({"oom_kills": 20, "oomtrace.complete": false}));
     assert_eq!(tracer.events(of_job("oom_kill")).len(), 20);
+    tracer
+        .event(json!({"event.action": "job_end", "slurm.job_id": neighbour.id}))
+        .assert(json!({"slurm.job_name": "quiet", "oomtrace.complete": true}));
     let exits =
         tracer.events(json!({"slurm.job_id": job.id, "process.name": "brief"})).len() as u64;
     assert!(exits < 20_000 && exits + lost.number("lost.records") >= 20_000, "{exits} and {lost}");
@@ -96,45 +100,12 @@ fn what_a_stopped_tracer_drops_is_counted_and_is_never_a_kill(lab: &Lab) {
         .assert(json!({"count": 20_000}));
 }
 
-/// A job's folder, made as Slurm would make it.
-fn job_by_hand<'a>(lab: &Lab<'a>) -> (u32, Cgroup<'a>) {
-    let id = fastrand::u32(100_000_000..200_000_000);
-    (id, with_children(lab, Cgroup::new(lab, "by-hand")).child(&format!("job_{id}")))
-}
-
-fn step_by_hand<'a>(lab: &Lab<'a>) -> (u32, Cgroup<'a>) {
-    let (id, job) = job_by_hand(lab);
-    (id, with_children(lab, with_children(lab, job).child("step_0")))
-}
-
-fn with_children<'a>(lab: &Lab, cgroup: Cgroup<'a>) -> Cgroup<'a> {
-    if lab.node.has(Need::CgroupV2) {
-        cgroup.write("cgroup.subtree_control", "+memory");
-    }
-    cgroup
-}
-
-fn remove(cgroup: &Cgroup) {
-    fs::remove_dir(cgroup.path()).unwrap();
-}
-
 /// The entries in the tracer's map of cgroups, its open descriptors, and its heap in KiB.
 fn holdings(tracer: &Tracer) -> (usize, usize, u64) {
-    let number = |path, key: &str| -> Option<u64> {
-        let text = fs::read_to_string(path).ok()?;
-        text.lines()
-            .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
-    };
-    let files: Vec<_> =
-        fs::read_dir(format!("/proc/{}/fdinfo", tracer.pid())).unwrap().flatten().collect();
-    let mut maps =
-        files.iter().filter_map(|file| number(file.path(), "map_id:")).map(|id| id as u32);
-    let id = maps.find(|&id| MapInfo::from_id(id).unwrap().name() == b"GROUPS").unwrap();
-    let groups = HashMap::<_, u64, [u8; size_of::<tracer_common::Group>()]>::try_from(
-        Map::HashMap(MapData::from_id(id).unwrap()),
-    );
-    let heap = number(format!("/proc/{}/status", tracer.pid()).into(), "RssAnon:");
-    (groups.unwrap().keys().count(), files.len(), heap.unwrap())
+    let groups = map::<u64, [u8; size_of::<tracer_common::Group>()]>(tracer, "GROUPS");
+    let files = fs::read_dir(format!("/proc/{}/fdinfo", tracer.pid())).unwrap();
+    let heap = number(format!("/proc/{}/status", tracer.pid()), "RssAnon:");
+    (groups.keys().count(), files.count(), heap.unwrap())
 }
 
 fn many_cgroups_come_and_go_and_leave_nothing_behind(lab: &Lab) {
@@ -167,22 +138,24 @@ fn many_cgroups_come_and_go_and_leave_nothing_behind(lab: &Lab) {
     });
 }
 
-fn past_its_limit_of_cgroups_it_says_so_and_still_reports_kills(lab: &Lab) {
-    let (_, step) = step_by_hand(lab);
+fn a_job_past_its_share_of_cgroups_is_marked_alone_and_its_kills_are_reported(lab: &Lab) {
+    let (id, step) = step_by_hand(lab);
     let tasks: Vec<_> = (0..16_384).map(|task| step.child(&format!("task_{task}"))).collect();
-    let job = lab.submit(lab.alice, "--mem=60M", "workload grow");
-    job.state();
+    let keeper = lab.spawn(lab.root, "exec sleep 600");
+    tasks[0].adopt(keeper.pid());
+    let neighbour = lab.sbatch("--mem=60M", "workload grow");
+    step.limit(Some(40));
+    let script = format!("echo 0 >{}/cgroup.procs; workload grow", tasks[16_000].path().display());
+    lab.sh(lab.root, &script).exits(137);
+    let of_job = |action| lab.tracer().event(json!({"event.action": action, "slurm.job_id": id}));
+    let (lost, kill) = (of_job("events_lost"), of_job("oom_kill"));
+    drop(keeper);
     tasks.iter().for_each(remove);
 
-    let lost = lab.tracer().events(json!({"event.action": "events_lost"}));
-    assert_says(
-        &lost.iter().map(|event| event.text("message")).collect::<String>(),
-        "more than 16384 cgroups",
-    );
-    job.kill().assert(json!({
-        "slurm.step": "batch", "slurm.task": 0, "user.id": lab.alice.uid.to_string(),
-        "oom.level": "job", "oom.cause": "one_process", "oomtrace.complete": false,
-    }));
+    assert_says(lost.text("message"), "beyond the job's share");
+    kill.assert(json!({"slurm.task": 16_000, "oom.level": "step", "oomtrace.complete": false}));
+    neighbour.kill().assert(json!({"oom.cause": "one_process", "oomtrace.complete": true}));
+    neighbour.end().assert(json!({"oomtrace.complete": true}));
 }
 
 fn a_job_whose_cgroup_is_left_behind_ends_and_can_begin_again(lab: &Lab) {

@@ -3,7 +3,7 @@
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use crate::{Lab, PATIENCE, poll, process::read, tracer::DELAY};
+use crate::{Lab, PATIENCE, poll, process::read, tracer::DELAY, wait_for};
 
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
@@ -32,6 +32,16 @@ impl Job<'_> {
         });
         let Some(state) = state else { panic!("job {} did not end:\n{}", self.id, self.output()) };
         state
+    }
+
+    /// Ends the running attempt, and starts the next one.
+    pub fn requeue(&self) {
+        let lab = self.lab;
+        lab.sh(lab.root, &format!("scontrol requeue {}", self.id)).ok();
+        self.end();
+        // Slurm holds a requeued job for two minutes, and refuses it within the second that it ended.
+        let hasten = format!("sleep 2; scontrol update JobId={} StartTime=now", self.id);
+        wait_for("the job to be pending", || (lab.sh(lab.root, &hasten).code == 0).then_some(()));
     }
 
     /// A batch job's standard output and error so far.

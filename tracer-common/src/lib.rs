@@ -11,6 +11,7 @@ use bytemuck::{Pod, Zeroable};
 pub const STRIDE: u64 = 1 << 20;
 /// The most cgroups that all jobs together may have.
 pub const MAX_GROUPS: u32 = 16_384;
+pub const MAX_JOBS: u32 = 4_096;
 pub const MAX_NUMA_NODES: usize = 64;
 
 /// Names a memory cgroup for as long as the kernel runs: its serial number. None is 0.
@@ -47,6 +48,13 @@ pub mod request {
     pub const READ_PROCESSES: u64 = 4;
     /// The third argument is how much of a cgroup's cache is really `MADV_FREE` memory.
     pub const SET_LAZY: u64 = 5;
+    /// Stop tracking a cgroup.
+    pub const FORGET: u64 = 6;
+    /// The third argument is a peak that the cgroup had before the probes began.
+    pub const RESTORE_CGROUP: u64 = 7;
+    /// The same for a process in the cgroup. Its pid, its start, and whether the cgroup began with
+    /// it follow.
+    pub const RESTORE_PROCESS: u64 = 8;
 }
 
 /// What the probes could not keep or deliver.
@@ -55,8 +63,8 @@ pub mod request {
 pub struct Losses {
     pub records: u64,
     pub kills: u64,
-    /// Cgroups past [`MAX_GROUPS`].
-    pub groups: u64,
+    /// Cgroups, processes and commands that found no room in their table.
+    pub untracked: u64,
 }
 
 /// The processes of one name in one cgroup. The empty name stands for those past the limit.
@@ -71,6 +79,8 @@ pub struct CommandKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct CommandTotals {
     pub count: u64,
+    /// How many of them died of a signal.
+    pub signalled: u64,
     pub peak: u64,
     pub cpu_ns: u64,
     pub wall_ns: u64,
@@ -106,7 +116,11 @@ pub struct Group {
     pub charted_at: u64,
     /// The user whose program last began here, plus one.
     pub started_by: u32,
+    /// How many execs led to that program. See [`record::Started::exec_id`].
+    pub started_exec_id: u32,
     pub command_names: u32,
+    /// How far below its job's cgroup it is.
+    pub depth: u32,
     pub has_children: u8,
     /// Some cgroup below it has no entry and may hold memory, as one that left files in tmpfs.
     pub has_strays: u8,
@@ -116,4 +130,29 @@ pub struct Group {
     pub busy: u8,
     pub is_announced: u8,
     pub padding: [u8; 2],
+}
+
+/// A process of a job. Only the probes use its fields.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Process {
+    /// When it was forked. After a missed exit, the entry under a pid is an earlier process's.
+    pub start: u64,
+    /// The job whose share the entry counts toward.
+    pub job: Key,
+    /// The cgroup that all its anonymous memory is charged to, if that is known.
+    pub home: Key,
+    pub peak: u64,
+    /// When its program began, and the CPU time of its first thread by then.
+    pub since: u64,
+    pub cpu_before: u64,
+    pub exec_id: u32,
+    pub did_exec: u8,
+    /// Its cgroup began with it.
+    pub is_first: u8,
+    pub sent_environment: u8,
+    /// Whether `name`, `exec_id` and `image` are filled in. Only the process itself can do that.
+    pub is_described: u8,
+    pub name: Name,
+    pub image: record::Image,
 }

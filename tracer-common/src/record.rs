@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{CommandKey, Key, Name};
+use crate::{CommandKey, Key, Losses, Name};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -92,6 +92,18 @@ pub struct Reading {
     pub counters: Counters,
     /// The smallest limit on the way up, or `u64::MAX`.
     pub limit: u64,
+    pub overflow: Overflow,
+}
+
+/// What a job has had beyond its share, since the probes began.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Overflow {
+    pub losses: Losses,
+    /// When the last of those was, or 0.
+    pub lost_at: u64,
+    /// Events that were left out to bound its rate of lines.
+    pub omitted: u64,
 }
 
 /// The values of [`Reading::occasion`].
@@ -127,11 +139,14 @@ pub struct Level {
     pub total: u64,
 }
 
-/// The first program of a cgroup began, or its first that is not root's.
+/// The first program of a cgroup began, or the first of a user's after one that root ran there.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Started {
     pub key: Key,
+    /// The kernel's count of execs, which a fork inherits. What `slurmstepd` launches has the same
+    /// count, and whatever those programs launch has a higher one.
+    pub exec_id: u64,
     pub pid: u32,
     pub uid: u32,
 }
@@ -197,6 +212,8 @@ pub mod sender {
     pub const PROCESS: u64 = 1;
     pub const KERNEL: u64 = 2;
     pub const OOM_KILLER: u64 = 3;
+    /// A process of the same user in the same cgroup.
+    pub const PEER: u64 = 4;
 }
 
 /// A living process, at an OOM or on request.

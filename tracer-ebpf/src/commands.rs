@@ -5,32 +5,40 @@ use tracer_common::{CommandKey, CommandTotals, Key};
 
 use crate::{
     kernel::{Entries, Task, add, zeroed},
-    output::{Urgency, lose, send},
-    processes::PROCESSES,
-    tracking::GROUPS,
+    output::{Urgency, send},
+    processes::described,
+    shares::{Table, lose},
+    tracking::{GROUPS, job_of},
 };
 
 /// The most names that one cgroup itemises.
 const MAX_NAMES: u32 = 256;
 
 #[map]
-static COMMANDS: HashMap<CommandKey, CommandTotals> = HashMap::with_max_entries(32_768, 0);
+static COMMANDS: HashMap<CommandKey, CommandTotals> =
+    HashMap::with_max_entries(Table::Commands.capacity(), 0);
+
+/// What [`add_to_command`] counts: only time, a run, or a run that a signal ended.
+pub const THREAD: u64 = 0;
+pub const RUN: u64 = 1;
+pub const SIGNALLED_RUN: u64 = 3;
 
 /// Adds to the totals of the current process's command. User space takes them when the cgroup goes.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn add_to_command(
     group: Key,
-    count: u64,
+    ended: u64,
     peak: u64,
     cpu_ns: u64,
     wall_ns: u64,
 ) -> u64 {
     let Some(totals) = totals(group) else {
-        lose(|losses| &mut losses.records);
+        lose(job_of(group), |losses| &mut losses.untracked);
         return 0;
     };
-    add(&mut totals.count, count as i64);
+    add(&mut totals.count, (ended & 1) as i64);
+    add(&mut totals.signalled, (ended >> 1) as i64);
     add(&mut totals.cpu_ns, cpu_ns as i64);
     add(&mut totals.wall_ns, wall_ns as i64);
     if peak > totals.peak {
@@ -39,11 +47,14 @@ pub extern "C" fn add_to_command(
     1
 }
 
+static BLANK: CommandTotals = zeroed();
+
 #[inline(always)]
+#[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take up the stack")]
 fn totals(group: Key) -> Option<&'static mut CommandTotals> {
     let task = Task::current();
     let mut key = CommandKey { group, name: [0; 16] };
-    match PROCESSES.entry(task.pid()) {
+    match described(task) {
         Some(process) => key.name = process.name,
         None => task.leader().write_name(&mut key.name),
     }
@@ -51,12 +62,16 @@ fn totals(group: Key) -> Option<&'static mut CommandTotals> {
         return Some(totals);
     }
     let group = GROUPS.entry(group)?;
-    if group.command_names >= MAX_NAMES {
+    if group.command_names >= MAX_NAMES || !Table::Commands.has_room(group.job, 1) {
         key.name = [0; 16];
     }
-    if COMMANDS.insert(key, zeroed::<CommandTotals>(), BPF_NOEXIST.into()).is_ok() {
+    // The entry for all other names may go beyond the job's share, so that nothing is lost.
+    if Table::Commands.has_room(group.job, 4)
+        && COMMANDS.insert(key, &BLANK, BPF_NOEXIST.into()).is_ok()
+    {
         group.command_names += 1;
-        send(Urgency::Routine, |record| *record = key);
+        Table::Commands.count(group.job, 1);
+        send(Urgency::Routine, group.job, |record| *record = key);
     }
     COMMANDS.entry(key)
 }

@@ -6,12 +6,13 @@
 
 use tracer_common::{
     Group, Key, STRIDE,
-    record::{Level, Reading, occasion},
+    record::{Level, Overflow, Reading, occasion},
 };
 
 use crate::{
-    kernel::{Entries, MAX_DEPTH, Memcg, add, config, fresh, walker},
+    kernel::{Entries, MAX_DEPTH, Memcg, add, config, copy, fresh, walker},
     output::{Urgency, send},
+    shares::{SHARES, may_write_line},
     tracking::GROUPS,
 };
 
@@ -151,12 +152,13 @@ pub extern "C" fn raise(key: Key, now: u64) -> u64 {
     let is_peak = total > group.peak;
     if is_peak {
         group.peak = total;
-        let near = Memcg(group.memcg).max() / 100 * fresh(&config().near_limit_percent);
-        if group.warned == 0 && total as u64 >= near {
+        if group.warned == 0 && is_near_limit(group) {
             group.warned = 1;
             // A step that has all of its job's limit leaves the warning to the job.
             let memcg = Memcg(group.memcg);
-            if group.parent == 0 || memcg.max() < memcg.parent().limit() {
+            if group.parent == 0
+                || (memcg.max() < memcg.parent().limit() && may_write_line(group.job, now))
+            {
                 report(key, occasion::NEAR_LIMIT);
             }
         }
@@ -165,9 +167,14 @@ pub extern "C" fn raise(key: Key, now: u64) -> u64 {
     let moved = (total - group.charted).abs() >= (group.peak >> 5).max(STRIDE as i64);
     if is_job_or_step && moved && (is_peak || now.wrapping_sub(group.charted_at) > CHART_NS) {
         (group.charted, group.charted_at) = (total, now);
-        send(Urgency::Optional, |level| *level = Level { key, total: total as u64 });
+        send(Urgency::Optional, group.job, |level| *level = Level { key, total: total as u64 });
     }
     1
+}
+
+#[inline(always)]
+pub fn is_near_limit(group: &Group) -> bool {
+    group.peak as u64 >= Memcg(group.memcg).max() / 100 * fresh(&config().near_limit_percent)
 }
 
 /// Sends a cgroup's counters, and says whether there was room.
@@ -181,11 +188,16 @@ pub extern "C" fn report(key: Key, occasion: u64) -> u64 {
         (reading.own, reading.cache) = (group.own.max(0) as u64, group.cache as u64);
         (reading.total, reading.peak) = (group.total.max(0) as u64, group.peak as u64);
         Memcg(group.memcg).write_counters(&mut reading.counters);
+        match SHARES.entry(group.job) {
+            Some(share) => copy(&mut reading.overflow, &share.overflow),
+            None => reading.overflow = Overflow::default(),
+        }
     };
     let sent = match occasion {
-        occasion::OOM => send(Urgency::Scene, fill),
-        occasion::TICK | occasion::REQUEST => send(Urgency::Routine, fill),
-        _ => send(Urgency::Prompt, fill),
+        occasion::OOM => send(Urgency::Scene, group.job, fill),
+        occasion::TICK | occasion::REQUEST => send(Urgency::Routine, group.job, fill),
+        occasion::REMOVED if group.parent == 0 => send(Urgency::Vital, group.job, fill),
+        _ => send(Urgency::Prompt, group.job, fill),
     };
     sent.into()
 }

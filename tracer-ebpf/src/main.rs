@@ -20,6 +20,7 @@ mod output;
 mod processes;
 mod sampler;
 mod scene;
+mod shares;
 mod tracking;
 mod twins;
 

@@ -5,75 +5,88 @@
 //! cache, and a child inherits it from its parent.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
-use bytemuck::{Pod, Zeroable};
 use tracer_common::{
-    Key, Name, STRIDE,
-    record::{Environment, Image, Resident, Who, occasion},
+    Key, Process, STRIDE,
+    record::{Environment, Resident, Who, occasion},
 };
 
 use crate::{
     kernel::{Entries, Task, pages_to_bytes, read_user, zeroed},
     output::{Urgency, send},
-    tracking::nearest_tracked,
+    shares::Table,
+    tracking::{job_of, nearest_tracked},
 };
 
 /// From this size on a process may be an MPI rank worth naming.
 const RANK_BYTES: u64 = 16 << 20;
 const ENVIRONMENT_PIECES: u64 = 64;
 
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Process {
-    /// The cgroup that all its anonymous memory is charged to, if that is known.
-    pub home: Key,
-    pub peak: u64,
-    /// When its program began, and the CPU time of its first thread by then.
-    pub since: u64,
-    pub cpu_before: u64,
-    pub exec_id: u32,
-    pub did_exec: u8,
-    /// Its cgroup began with it.
-    pub is_first: u8,
-    pub sent_environment: u8,
-    pub padding: u8,
-    pub name: Name,
-    pub image: Image,
-}
-
 #[map]
-pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(16_384, 0);
+static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(Table::Processes.capacity(), 0);
 
 /// An entry is larger than the stack, so a new one starts as a copy of this.
 static BLANK: Process = zeroed();
 
-/// The entry of the current process, made anew from the program that it runs.
 #[inline(always)]
-pub fn describe_current() -> Option<&'static mut Process> {
-    let pid = Task::current().pid();
-    (describe(pid) != 0).then(|| PROCESSES.entry(pid))?
+pub fn entry_of(task: Task) -> Option<&'static mut Process> {
+    PROCESSES.entry(task.pid()).filter(|process| process.start == task.start())
+}
+
+#[inline(always)]
+pub fn described(task: Task) -> Option<&'static mut Process> {
+    entry_of(task).filter(|process| process.is_described != 0)
+}
+
+/// The entry of a process in a tracked cgroup, made if there is none and its job has room.
+#[inline(always)]
+pub fn enter(key: Key, pid: u32, start: u64) -> Option<&'static mut Process> {
+    if PROCESSES.entry(pid).is_some_and(|process| process.start != start && process.start != 0) {
+        remove(pid);
+    }
+    let job = job_of(key);
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would not fit the stack")]
+    let is_new = Table::Processes.has_room(job, 1)
+        && PROCESSES.insert(pid, &BLANK, BPF_NOEXIST.into()).is_ok();
+    let process = PROCESSES.entry(pid)?;
+    if is_new {
+        (process.start, process.since, process.job) = (start, start, job);
+        Table::Processes.count(job, 1);
+    }
+    Some(process)
+}
+
+#[inline(always)]
+pub fn remove(pid: u32) {
+    if let Some(&mut Process { job, .. }) = PROCESSES.entry(pid)
+        && PROCESSES.remove(pid).is_ok()
+    {
+        Table::Processes.count(job, -1);
+    }
+}
+
+/// The entry of the current process, filled in anew from the program that it runs.
+#[inline(always)]
+pub fn describe_current(key: Key) -> Option<&'static mut Process> {
+    (describe(key) != 0).then(|| PROCESSES.entry(Task::current().pid()))?
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn describe(pid: u32) -> u64 {
-    // This fails if the entry is there already, which is as good.
-    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would not fit the stack")]
-    let _ = PROCESSES.insert(pid, &BLANK, BPF_NOEXIST.into());
-    let Some(process) = PROCESSES.entry(pid) else { return 0 };
+extern "C" fn describe(key: Key) -> u64 {
     let task = Task::current();
-    (process.exec_id, process.since) = (task.exec_id(), task.start());
+    let Some(process) = enter(key, task.pid(), task.start()) else { return 0 };
     task.leader().write_name(&mut process.name);
     task.mm().write_args(&mut process.image);
     task.mm().write_executable(&mut process.image);
+    (process.exec_id, process.is_described) = (task.exec_id(), 1);
     1
 }
 
 /// The entry that describes a process's program: its own, or that of the parent that it copies.
 #[inline(always)]
 pub fn program_of(task: Task) -> Option<&'static mut Process> {
-    let inherited =
-        || PROCESSES.entry(task.parent().pid()).filter(|parent| parent.exec_id == task.exec_id());
-    PROCESSES.entry(task.pid()).or_else(inherited)
+    let inherited = || described(task.parent()).filter(|parent| parent.exec_id == task.exec_id());
+    described(task).or_else(inherited)
 }
 
 /// The current process's anonymous memory, if it is all charged to this cgroup.
@@ -81,7 +94,7 @@ pub fn program_of(task: Task) -> Option<&'static mut Process> {
 #[inline(never)]
 pub extern "C" fn home_anon(key: Key) -> i64 {
     let task = Task::current();
-    match PROCESSES.entry(task.pid()) {
+    match entry_of(task) {
         Some(process) if process.home == key => task.mm().anon() as i64,
         _ => 0,
     }
@@ -97,10 +110,10 @@ pub extern "C" fn note_size(key: Key, clearing: u64) -> u64 {
     if mm.0 == 0 || mm == task.parent().mm() || task.live_threads() == 0 {
         return 0;
     }
-    let process = match PROCESSES.entry(task.pid()) {
+    let process = match described(task) {
         Some(process) => process,
         None => {
-            let Some(process) = describe_current() else { return 0 };
+            let Some(process) = describe_current(key) else { return 0 };
             if task.parent().memcg() == task.memcg() {
                 process.home = key;
             }
@@ -142,7 +155,7 @@ pub extern "C" fn send_environment(key: Key) -> u64 {
 #[inline(never)]
 extern "C" fn send_piece(key: Key, start: u64, offset: u64, total: u64) -> u64 {
     let len = (total - offset).min(4096);
-    let sent = send(Urgency::Optional, |piece: &mut Environment| {
+    let sent = send(Urgency::Optional, job_of(key), |piece: &mut Environment| {
         (piece.key, piece.pid) = (key, Task::current().pid());
         (piece.offset, piece.len, piece.total) = (offset as u32, len as u32, total as u32);
         read_user(&mut piece.bytes, start + offset, len);
@@ -165,15 +178,16 @@ pub extern "C" fn report_process(task: u64, occasion: u64) -> u64 {
     if mm.0 == 0 || mm == task.parent().mm() {
         return 1;
     }
-    let peak = final_peak(task, PROCESSES.entry(task.pid()).map_or(0, |process| process.peak));
+    let peak = final_peak(task, entry_of(task).map_or(0, |process| process.peak));
+    let job = job_of(nearest_tracked(task.memcg().0));
     let fill = |row: &mut Resident| {
         write_who(&mut row.who, task);
         (row.occasion, row.anon, row.shmem, row.peak) = (occasion, mm.anon(), mm.shmem(), peak);
     };
     let sent = if occasion == occasion::OOM {
-        send(Urgency::Scene, fill)
+        send(Urgency::Scene, job, fill)
     } else {
-        send(Urgency::Optional, fill)
+        send(Urgency::Optional, job, fill)
     };
     sent.into()
 }

@@ -3,7 +3,10 @@
 //! The kernel holds `oom_lock` throughout, so there is one OOM at a time. It also holds the
 //! victim's task lock while it marks it, so the victim cannot yet have let go of its memory.
 
-use aya_ebpf::{macros::map, maps::Array};
+use aya_ebpf::{
+    macros::map,
+    maps::{Array, LruHashMap},
+};
 use bytemuck::{Pod, Zeroable};
 use tracer_common::{
     STRIDE,
@@ -12,12 +15,25 @@ use tracer_common::{
 
 use crate::{
     groups::{refresh, report},
-    hooks::reclaim::RECLAIMS,
     kernel::{Entries, MAX_DEPTH, Memcg, Mount, Task, copy, now, walker},
     output::{Urgency, send},
-    processes::{PROCESSES, next_in_round, program_of, report_process, write_who},
-    tracking::{GROUPS, is_job, nearest_tracked},
+    processes::{entry_of, next_in_round, program_of, report_process, write_who},
+    tracking::{GROUPS, is_job, job_of, nearest_tracked},
 };
+
+/// A thread's latest reclaim.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Reclaim {
+    pub time: u64,
+    pub full: u64,
+    pub memcg: u64,
+    pub numa_nodes: u64,
+}
+
+/// By thread.
+#[map]
+pub static RECLAIMS: LruHashMap<u32, Reclaim> = LruHashMap::with_max_entries(32_768, 0);
 
 /// The latest OOM.
 #[repr(C)]
@@ -84,8 +100,7 @@ extern "C" fn begin(victim: u64) -> u64 {
 #[inline(never)]
 extern "C" fn read_scene(victim: u64) -> u64 {
     let (Some(scene), victim) = (SCENE.entry(0), Task(victim)) else { return 0 };
-    let job =
-        GROUPS.entry(nearest_tracked(victim.memcg().0)).and_then(|group| GROUPS.entry(group.job));
+    let job = GROUPS.entry(job_of(nearest_tracked(victim.memcg().0)));
     let focus = job.map_or(scene.full, |job| job.memcg);
     let widest = if Memcg(scene.full).is_within(Memcg(focus)) { focus } else { scene.full };
     let whole = read_cgroups(widest, widest, now());
@@ -139,7 +154,7 @@ extern "C" fn read_cgroup(memcg: u64, root: u64, now: u64) -> u64 {
 #[inline(never)]
 extern "C" fn report_stray(memcg: u64, own: u64) -> u64 {
     let above = nearest_tracked(memcg);
-    let sent = send(Urgency::Scene, |stray: &mut Stray| {
+    let sent = send(Urgency::Scene, job_of(above), |stray: &mut Stray| {
         (stray.above, stray.own, stray.is_removed) = (above, own, Memcg(memcg).is_removed().into());
         stray.job_depth = job_depth(memcg);
         Memcg(memcg).write_path(&mut stray.path);
@@ -162,7 +177,7 @@ extern "C" fn read_process(task: u64, first: u64, focus: u64) -> u64 {
 extern "C" fn read_mount(mount: u64, root: u64, least: u64) -> u64 {
     let used = Mount(mount).tmpfs_bytes();
     if used >= least {
-        send(Urgency::Scene, |tmpfs: &mut Tmpfs| {
+        send(Urgency::Scene, 0, |tmpfs: &mut Tmpfs| {
             tmpfs.used = used;
             Mount(mount).write_path(&mut tmpfs.path);
         });
@@ -197,7 +212,8 @@ extern "C" fn deepen(depth: u64, memcg: u64) -> u64 {
 #[inline(never)]
 pub extern "C" fn send_kill(victim: u64, died_with: u64) -> u64 {
     let (Some(scene), victim) = (SCENE.entry(0), Task(victim)) else { return 0 };
-    let sent = send(Urgency::Kill, |kill: &mut Kill| {
+    let job = job_of(nearest_tracked(victim.memcg().0));
+    let sent = send(Urgency::Kill, job, |kill: &mut Kill| {
         copy(&mut kill.oom, &scene.oom);
         write_who(&mut kill.victim, victim);
         write_who(&mut kill.parent, victim.parent());
@@ -205,7 +221,7 @@ pub extern "C" fn send_kill(victim: u64, died_with: u64) -> u64 {
         (kill.anon, kill.shmem, kill.file) = (mm.anon(), mm.shmem(), mm.file());
         (kill.swap, kill.page_tables, kill.died_with) = (mm.swap(), mm.page_tables(), died_with);
         (kill.job_depth, kill.limit) = (job_depth(victim.memcg().0), victim.memcg().limit());
-        kill.peak = PROCESSES.entry(victim.pid()).map_or(0, |process| process.peak);
+        kill.peak = entry_of(victim).map_or(0, |process| process.peak);
         kill.image.args_len = 0;
         if let Some(process) = program_of(victim) {
             copy(&mut kill.image, &process.image);

@@ -2,17 +2,24 @@
 
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
 use tracer_common::{
-    Group, Key, MAX_GROUPS,
+    Group, Key,
     record::{Made, origin},
 };
 
 use crate::{
     kernel::{Entries, MAX_DEPTH, Memcg, Task, config, fresh, read_user, zeroed},
     output::{Urgency, send},
+    shares::{self, SHARES, Table, lose},
 };
 
 #[map]
-pub static GROUPS: HashMap<Key, Group> = HashMap::with_max_entries(MAX_GROUPS, 0);
+pub static GROUPS: HashMap<Key, Group> = HashMap::with_max_entries(Table::Cgroups.capacity(), 0);
+
+/// The key of the job that a tracked cgroup is part of, or 0.
+#[inline(always)]
+pub fn job_of(key: Key) -> Key {
+    GROUPS.entry(key).map_or(0, |group| group.job)
+}
 
 /// The key of the cgroup or of its nearest tracked ancestor, or 0.
 #[unsafe(no_mangle)]
@@ -77,33 +84,43 @@ pub const NO_ROOM: u64 = 2;
 #[inline(never)]
 pub extern "C" fn enter(memcg: u64, origin: u64) -> u64 {
     let (key, parent) = (Memcg(memcg).key(), Memcg(memcg).parent().key());
-    let (parent, job) = match GROUPS.entry(parent) {
+    let (parent, job, depth) = match GROUPS.entry(parent) {
         Some(group) => {
             group.has_children = 1;
-            (parent, group.job)
+            (parent, group.job, group.depth + 1)
         }
-        None if is_job(memcg) != 0 => (0, key),
+        None if is_job(memcg) != 0 => {
+            shares::open(key);
+            (0, key, 0)
+        }
         None => return NOT_A_JOBS,
     };
     // What ended before the tracer began may have left memory behind.
-    let group =
-        Group { memcg, parent, job, has_strays: (origin == origin::FOUND).into(), ..zeroed() };
-    if GROUPS.insert(key, group, BPF_NOEXIST.into()).is_err() && GROUPS.entry(key).is_none() {
+    let has_strays = (origin == origin::FOUND).into();
+    let group = Group { memcg, parent, job, depth, has_strays, ..zeroed() };
+    let has_room = depth < MAX_DEPTH as u32 && Table::Cgroups.has_room(job, 1);
+    if has_room && GROUPS.insert(key, group, BPF_NOEXIST.into()).is_ok() {
+        Table::Cgroups.count(job, 1);
+    } else if GROUPS.entry(key).is_none() {
         mark_strays(parent);
+        // A late entry is tried again at every sample.
+        if origin != origin::LATE {
+            lose(job, |losses| &mut losses.untracked);
+        }
         return NO_ROOM;
     }
     if let Some(group) = GROUPS.entry(key).filter(|group| group.is_announced == 0) {
         // Below a cgroup that user space has not heard of, an announcement would mean nothing.
         let is_understood = GROUPS.entry(parent).is_none_or(|parent| parent.is_announced != 0);
-        group.is_announced = announce(memcg, parent, origin) as u8 & u8::from(is_understood);
+        group.is_announced = announce(memcg, parent, job, origin) as u8 & u8::from(is_understood);
     }
     ENTERED
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn announce(memcg: u64, parent: Key, origin: u64) -> u64 {
-    let sent = send(Urgency::Routine, |made: &mut Made| {
+extern "C" fn announce(memcg: u64, parent: Key, job: Key, origin: u64) -> u64 {
+    let sent = send(Urgency::Routine, job, |made: &mut Made| {
         (made.key, made.parent, made.origin) = (Memcg(memcg).key(), parent, origin);
         // A title may be longer than the arguments, and then runs on over the environment.
         let (title, _) = Task::current().mm().args();
@@ -113,6 +130,10 @@ extern "C" fn announce(memcg: u64, parent: Key, origin: u64) -> u64 {
         }
         Memcg(memcg).write_path(&mut made.path);
     });
+    // User space asks only the jobs that it knows of for their losses.
+    if !sent && parent == 0 {
+        lose(0, |losses| &mut losses.records);
+    }
     sent.into()
 }
 
@@ -144,4 +165,17 @@ pub extern "C" fn mark_strays(mut key: Key) -> Key {
         (group.has_strays, group.saw_strays, key) = (1, 1, group.parent);
     }
     key
+}
+
+/// Removes a cgroup's entry. User space takes its commands when it hears of that.
+#[inline(always)]
+pub fn forget(key: Key) {
+    let Some(&mut Group { job, command_names, .. }) = GROUPS.entry(key) else { return };
+    if GROUPS.remove(key).is_ok() {
+        Table::Cgroups.count(job, -1);
+        Table::Commands.count(job, -i64::from(command_names));
+    }
+    if key == job {
+        let _ = SHARES.remove(job);
+    }
 }

@@ -7,8 +7,7 @@ use tracer_common::record::{occasion, origin};
 use crate::{
     groups::{add_upward, raise, recount, refresh, report},
     kernel::{Entries, Memcg, Task, now},
-    output::lose,
-    tracking::{GROUPS, NO_ROOM, NOT_A_JOBS, enter, is_job, mark_strays},
+    tracking::{GROUPS, NO_ROOM, NOT_A_JOBS, enter, forget, is_job, mark_strays},
 };
 
 /// `cgroup_mkdir(cgroup, path)`
@@ -24,7 +23,7 @@ fn on_mkdir(context: RawTracePointContext) {
         enter(memcg.parent().0, origin);
     }
     match enter(memcg.0, origin) {
-        NO_ROOM => lose(|losses| &mut losses.groups),
+        NO_ROOM => debug!(&context, "memory cgroup {} has no room", memcg.key()),
         NOT_A_JOBS => debug!(&context, "memory cgroup {} is no job's", memcg.key()),
         _ => debug!(&context, "memory cgroup {} is tracked", memcg.key()),
     }
@@ -47,5 +46,5 @@ fn on_rmdir(context: RawTracePointContext) {
     } else {
         add_upward(key, -group.total);
     }
-    let _ = GROUPS.remove(key);
+    forget(key);
 }

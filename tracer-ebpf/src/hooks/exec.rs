@@ -4,10 +4,11 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use tracer_common::record::Started;
 
 use crate::{
-    commands::add_to_command,
+    commands::{RUN, add_to_command},
     kernel::{Entries, Task, now},
-    output::{Urgency, lose, send},
-    processes::{PROCESSES, describe_current, final_peak, send_environment},
+    output::{Urgency, send},
+    processes::{describe_current, entry_of, final_peak, send_environment},
+    shares::lose,
     tracking::{GROUPS, enter_late, nearest_tracked},
     twins::is_repeat,
 };
@@ -27,19 +28,24 @@ fn on_exec(_: RawTracePointContext) {
 
     // In `env X=1 solver`, two commands run in one process. A fork alone is not a command.
     let (now, cpu) = (now(), task.cpu_ns());
-    if let Some(old) = PROCESSES.entry(task.pid()).filter(|old| old.did_exec != 0) {
+    if let Some(old) = entry_of(task).filter(|old| old.did_exec != 0) {
         let peak = final_peak(task, old.peak);
-        add_to_command(key, 1, peak, cpu.saturating_sub(old.cpu_before), now - old.since);
+        add_to_command(key, RUN, peak, cpu.saturating_sub(old.cpu_before), now - old.since);
     }
-    let Some(process) = describe_current() else { return lose(|losses| &mut losses.records) };
+    let Some(process) = describe_current(key) else {
+        return lose(group.job, |losses| &mut losses.untracked);
+    };
     (process.home, process.since, process.cpu_before) = (key, now, cpu);
     (process.peak, process.did_exec, process.sent_environment) = (0, 1, 0);
 
-    // Slurm's plugins may run programs as root in a task before the owner's first.
-    let uid = task.uid();
-    if group.started_by == 0 || (group.started_by == 1 && uid != 0) {
-        (group.started_by, process.is_first) = (uid + 1, 1);
-        send(Urgency::Routine, |started| *started = Started { key, pid: task.pid(), uid });
+    // Slurm's plugins may run programs as root in a task before the owner's first. What those
+    // programs start themselves has been through more execs.
+    let (uid, exec_id) = (task.uid(), task.exec_id());
+    let follows_root = group.started_by == 1 && uid != 0 && exec_id <= group.started_exec_id;
+    if group.started_by == 0 || follows_root {
+        (group.started_by, group.started_exec_id, process.is_first) = (uid + 1, exec_id, 1);
+        let started = Started { key, exec_id: exec_id.into(), pid: task.pid(), uid };
+        send(Urgency::Routine, group.job, |record| *record = started);
         send_environment(key);
     }
 }

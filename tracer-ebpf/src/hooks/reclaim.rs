@@ -1,28 +1,13 @@
 //! Which limit was full. No tracepoint says so, but an OOM always follows a reclaim by the same
 //! thread, and that reclaim's target is the answer.
 
-use aya_ebpf::{
-    macros::{map, raw_tracepoint},
-    maps::LruHashMap,
-    programs::RawTracePointContext,
-};
-use bytemuck::{Pod, Zeroable};
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use tracer_common::record::full;
 
-use crate::kernel::{Entries, MAX_DEPTH, Memcg, Task, now};
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Reclaim {
-    pub time: u64,
-    pub full: u64,
-    pub memcg: u64,
-    pub numa_nodes: u64,
-}
-
-/// By thread.
-#[map]
-pub static RECLAIMS: LruHashMap<u32, Reclaim> = LruHashMap::with_max_entries(32_768, 0);
+use crate::{
+    kernel::{Entries, MAX_DEPTH, Memcg, Task, now},
+    scene::{RECLAIMS, Reclaim},
+};
 
 /// `mm_vmscan_memcg_reclaim_begin`
 #[raw_tracepoint]

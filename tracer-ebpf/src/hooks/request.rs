@@ -8,11 +8,12 @@ use tracer_common::{
 };
 
 use crate::{
-    groups::{raise, recount, refresh, report, settle_upward},
+    groups::{is_near_limit, raise, recount, refresh, report, settle_upward},
     kernel::{Entries, Memcg, Task, now, walker},
-    output::{is_half_full, lose},
-    processes::{next_in_round, report_process},
-    tracking::{GROUPS, NO_ROOM, enter, nearest_tracked},
+    output::is_half_full,
+    processes::{self, next_in_round, report_process},
+    shares::SHARES,
+    tracking::{GROUPS, NO_ROOM, enter, forget, nearest_tracked},
 };
 
 /// Returns 1 if it stopped short for want of room. The `raw_tracepoint` macro would drop that.
@@ -28,6 +29,7 @@ fn on_request(context: *mut c_void) -> u32 {
             return is_half_full().into();
         }
         request::TICK => _ = read_job(key, occasion::TICK),
+        request::FORGET => forget(key),
         request::READ_JOB => _ = read_job(key, occasion::REQUEST),
         request::READ_PROCESSES => {
             let Task(first) = Task::current().leader();
@@ -39,6 +41,17 @@ fn on_request(context: *mut c_void) -> u32 {
             refresh(key, now, 0, 0);
             settle_upward(key, now);
         }
+        request::RESTORE_CGROUP => {
+            let Some(group) = GROUPS.entry(key) else { return 0 };
+            group.peak = group.peak.max(context.arg(2));
+            group.warned |= u8::from(is_near_limit(group));
+        }
+        request::RESTORE_PROCESS => {
+            let Some(process) = processes::enter(key, context.arg(3), context.arg(4)) else {
+                return 0;
+            };
+            (process.peak, process.is_first) = (process.peak.max(context.arg(2)), context.arg(5));
+        }
         _ => {}
     }
     0
@@ -48,6 +61,11 @@ fn on_request(context: *mut c_void) -> u32 {
 #[inline(never)]
 extern "C" fn read_job(key: Key, occasion: u64) -> u64 {
     let Some(job) = GROUPS.entry(key) else { return 0 };
+    if let Some(share) = SHARES.entry(key) {
+        share.sent = 0;
+        // So that user space hears of it, even if the job has no limit.
+        job.busy |= u8::from(share.overflow.lost_at != 0);
+    }
     recount(job, now());
     report_all(job.memcg, job.memcg, occasion).into()
 }
@@ -63,10 +81,8 @@ extern "C" fn adopt_one(memcg: u64, root: u64, origin: u64) -> u64 {
         return 0;
     }
     let is_there = !Memcg(memcg).is_removed();
-    if is_there && enter(memcg, origin) == NO_ROOM {
-        lose(|losses| &mut losses.groups);
-    }
-    Memcg(memcg).next(root, is_there)
+    let has_no_room = is_there && enter(memcg, origin) == NO_ROOM;
+    Memcg(memcg).next(root, is_there && !has_no_room)
 }
 
 #[unsafe(no_mangle)]

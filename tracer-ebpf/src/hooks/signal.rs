@@ -86,6 +86,8 @@ extern "C" fn note_sender(to: u64, signal: u32, kind: u64) -> u64 {
         return 0;
     }
     let Some(sent) = SENT.entry(to.pid() % SLOTS) else { return 0 };
+    let is_peer = kind == sender::PROCESS && from.uid() == to.uid() && from.memcg() == to.memcg();
+    let kind = if is_peer { sender::PEER } else { kind };
     (sent.to_start, sent.to_pid, sent.signal) = (to.start(), to.pid(), signal);
     (sent.sender.kind, sent.sender.pid, sent.sender.uid) = (kind, from.pid(), from.uid());
     from.leader().write_name(&mut sent.sender.name);
@@ -104,6 +106,11 @@ pub fn blame_oom_killer(victim: Task) {
     if let Some(sent) = sent_to(victim, SIGKILL) {
         sent.sender.kind = sender::OOM_KILLER;
     }
+}
+
+#[inline(always)]
+pub fn sender_kind(task: Task, signal: u32) -> u64 {
+    sent_to(task, signal).map_or(sender::UNKNOWN, |sent| sent.sender.kind)
 }
 
 #[inline(always)]

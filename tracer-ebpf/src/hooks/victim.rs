@@ -4,13 +4,10 @@
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use aya_log_ebpf::debug;
 
-use super::{
-    reclaim::RECLAIMS,
-    signal::{KERNEL_KILL, blame_oom_killer},
-};
+use super::signal::{KERNEL_KILL, blame_oom_killer};
 use crate::{
     kernel::{Entries, Task},
-    scene::report_victim,
+    scene::{RECLAIMS, report_victim},
 };
 
 #[raw_tracepoint]

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeSet,
-    env,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -14,13 +13,17 @@ use oomtrace_core::{
     analysis::{
         Verdict,
         kills::{self, Tally},
-        select,
+        select::Reach,
     },
     event::{Event, JobRef, Mention, Text},
-    render::{self, Context, Question},
+    render::{self, Context, Leads},
 };
 
-use super::sources::{CANNOT_TELL, Sources, print_json, print_text, ran_elsewhere};
+use super::{
+    pick::Pick,
+    print::{CANNOT_TELL, print_json, print_text},
+    sources::{Sources, ran_elsewhere},
+};
 use crate::{
     history::{job_output, kernel_log, logs},
     host::{self, user_name},
@@ -47,6 +50,8 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     sources: Sources,
+    #[command(flatten)]
+    pick: Pick,
 }
 
 /// In the order in which one job's outcome outweighs another's.
@@ -84,7 +89,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         (None, Some(Subject::Job(job))) => args.explain_job(&job, None)?,
         (None, Some(Subject::Text { said, jobs })) => args.explain_text(&said, &jobs)?,
         (None, None) if args.sources.from.is_empty() => {
-            args.show(&args.sources.recent_kills()?, render::recent_kills)?
+            args.show(args.sources.recent_kills()?, render::recent_kills)?
         }
         (None, None) => args.list_cluster()?,
     };
@@ -140,15 +145,17 @@ fn read<T>(path: &Path, parse: impl Fn(Box<dyn Read>) -> Result<T>) -> Result<T>
     parsed.with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn number_in_environment(name: &str) -> Option<u32> {
-    env::var(name).ok()?.parse().ok()
-}
-
 impl Args {
-    fn show(&self, kills: &[Event], words: fn(&[Event], &Context) -> String) -> Result<Outcome> {
+    fn show(
+        &self,
+        mut kills: Vec<Event>,
+        words: fn(&[Event], &Context) -> String,
+    ) -> Result<Outcome> {
+        let filter = self.pick.filter(Reach::Submission);
+        kills.retain(|kill| filter.admits_event(kill));
         match self.json {
-            true => print_json(kills::among(kills))?,
-            false => print_text(&words(kills, &host::render_context()))?,
+            true => print_json(kills::among(&kills))?,
+            false => print_text(&words(&kills, &host::render_context()))?,
         }
         Ok(Outcome::of_list(!kills.is_empty()))
     }
@@ -160,7 +167,7 @@ impl Args {
             Some(Subject::Text { jobs, .. }) => jobs.iter().any(|job| job.covers(kill)),
             None => true,
         });
-        self.show(&kills, render::logged_kills)
+        self.show(kills, render::logged_kills)
     }
 
     fn explain_text(&self, said: &[Mention], jobs: &[JobRef]) -> Result<Outcome> {
@@ -184,37 +191,35 @@ impl Args {
 
     /// `said` is set if the id came from a text.
     fn explain_job(&self, job: &JobRef, said: Option<&[Mention]>) -> Result<Outcome> {
-        let mut events = self.sources.job(job)?;
-        // A job that asks about itself must not fail for a sibling's kill or an earlier attempt's.
-        let is_own = number_in_environment("SLURM_JOB_ID") == Some(job.id);
-        if job.part.is_none() && (is_own || said.is_some()) {
-            select::without_siblings(&mut events, job.id);
-        }
-        if is_own && let Some(restarts) = number_in_environment("SLURM_RESTART_COUNT") {
-            select::since_restart(&mut events, restarts);
-        }
-
-        let verdict = Verdict::of(&events, job.step());
+        let reach = if said.is_some() { Reach::Job } else { Reach::Submission };
+        let selection = self.sources.job(job, &self.pick.filter_for(job, reach))?;
+        let verdict = Verdict::of(&selection);
         if self.json {
-            print_json(kills::among(events.iter().filter(|event| job.covers(event))))?;
+            print_json(kills::among(
+                selection.events.iter().filter(|event| job.covers_step(event)),
+            ))?;
         } else {
             let said = said.unwrap_or_default();
             let named = || said.iter().find_map(|mention| mention.node.clone());
             let ran_on =
                 (verdict == Verdict::Unknown).then(|| named().or_else(|| ran_elsewhere(job)));
-            let question = Question { job, said, ran_on: ran_on.flatten() };
-            print_text(&render::answer(&question, &events, &host::render_context()))?;
+            let leads = Leads { said, ran_on: ran_on.flatten() };
+            print_text(&render::answer(&selection, &leads, &host::render_context()))?;
         }
         Ok(match verdict {
             Verdict::Killed => Outcome::Kill,
             Verdict::Spared => Outcome::NoKill,
-            Verdict::Open { .. } | Verdict::Unknown => Outcome::CannotTell,
+            Verdict::Open(_) | Verdict::Unknown => Outcome::CannotTell,
         })
     }
 
     fn list_cluster(&self) -> Result<Outcome> {
         let (mut tally, mut printed) = (Tally::default(), Ok(()));
+        let filter = self.pick.filter(Reach::Submission);
         logs::kills(&self.sources.from, |kill| {
+            if !filter.admits_event(&kill) {
+                return;
+            }
             if self.json && printed.is_ok() {
                 printed = print_json([&kill]);
             }

@@ -6,6 +6,8 @@ mod diagnostics;
 mod doctor;
 mod epilog;
 mod explain;
+mod pick;
+mod print;
 mod report;
 mod run;
 mod sources;

@@ -4,12 +4,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use oomtrace_core::{
-    analysis::Tier,
-    event::{Event, JobRef},
-    render::{self, Question},
+    analysis::{Tier, select::Reach},
+    event::JobRef,
+    render::{self, Leads},
 };
 
-use super::sources::{CANNOT_TELL, Sources, print_json, print_text, ran_elsewhere};
+use super::{
+    pick::Pick,
+    print::{CANNOT_TELL, print_json, print_text},
+    sources::{Sources, ran_elsewhere},
+};
 use crate::host;
 
 /// Show a job's true peaks by step, task and command, and the memory to ask for
@@ -23,20 +27,21 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     sources: Sources,
+    #[command(flatten)]
+    pick: Pick,
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     let job = args.job.or_else(|| args.sources.take_trailing_job());
     let job = job.context("which job? Give its id, as in `oomtrace report 123`")?;
-    let events = args.sources.job(&job)?;
-    let is_known = events.iter().any(Event::in_a_job);
+    let selection = args.sources.job(&job, &args.pick.filter_for(&job, Reach::Submission))?;
     if args.json {
-        print_json(events.iter().filter(|e| Tier::of(e).is_some() && job.covers_step(e)))?;
-    } else if is_known {
-        print_text(&render::report(&events, &host::render_context()))?;
+        let summaries = selection.events.iter().filter(|event| Tier::of(event).is_some());
+        print_json(summaries.filter(|event| job.covers_step(event)))?;
     } else {
-        let question = Question { job: &job, said: &[], ran_on: ran_elsewhere(&job) };
-        print_text(&render::no_record("report", &question))?;
+        let ran_on = (!selection.is_known()).then(|| ran_elsewhere(&job)).flatten();
+        let leads = Leads { said: &[], ran_on };
+        print_text(&render::report_on(&selection, &leads, &host::render_context()))?;
     }
-    Ok(if is_known { ExitCode::SUCCESS } else { CANNOT_TELL.into() })
+    Ok(if selection.is_known() { ExitCode::SUCCESS } else { CANNOT_TELL.into() })
 }

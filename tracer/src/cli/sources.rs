@@ -1,25 +1,22 @@
-//! Where `explain` and `report` find events, and how they print.
+//! Where `explain` and `report` find events.
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nix::unistd::geteuid;
 use oomtrace_core::{
-    analysis::select,
+    analysis::{
+        claims,
+        select::{self, Filter, Selection},
+    },
     event::{Event, JobRef, Text},
 };
 
 use crate::{
     daemon::client::{self, NoDaemon, Query},
-    history::{export, logs},
-    host::{self, slurm},
+    history::{Found, export, logs},
+    host::{self, slurm::controller},
 };
-
-/// The exit status for a job that is unknown, still running or not watched throughout.
-pub const CANNOT_TELL: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Sources {
@@ -40,23 +37,35 @@ impl Sources {
         Some(job)
     }
 
-    /// The job's events and those that say when it was watched, each once and in order of time.
-    pub fn job(&self, job: &JobRef) -> Result<Vec<Event>> {
-        let mut events;
-        if self.from.is_empty() {
-            events = none_without_daemon(client::ask(&Query::Job(job.without_step())))?;
-            match self.export.as_ref().map(|dir| export::read(dir, job)).transpose() {
-                Ok(exported) => events.extend(exported.into_iter().flatten()),
-                Err(error) if events.is_empty() => return Err(error),
-                Err(error) => log::warn!("{error:#}; going on with this node's history"),
+    /// What is on record of the one job that the id and the filter mean.
+    pub fn job(&self, job: &JobRef, filter: &Filter) -> Result<Selection> {
+        let Found { mut events, unread } = match self.from.is_empty() {
+            true => self.on_this_machine(job, filter)?,
+            false => logs::job(&self.from, job)?,
+        };
+        let records = controller::records(&claims::open(&events, job));
+        claims::settle(&mut events, &records);
+        let mut selection = Selection::of(job, filter, events);
+        selection.unread = unread;
+        Ok(selection)
+    }
+
+    fn on_this_machine(&self, job: &JobRef, filter: &Filter) -> Result<Found> {
+        let here = none_without_daemon(client::ask(&Query::Job(job.without_step())))?;
+        let Some(dir) = &self.export else { return Ok(Found { events: here, unread: Vec::new() }) };
+        let exported = believed_folder(dir, job, filter, &here)
+            .and_then(|uid| uid.map(|uid| export::read(dir, uid, job)).transpose());
+        let mut found = match exported {
+            Ok(found) => found.unwrap_or_default(),
+            Err(error) if here.is_empty() => return Err(error),
+            Err(error) => {
+                log::warn!("{error:#}; going on with this node's history");
+                Found { events: Vec::new(), unread: vec![(*dir.to_string_lossy()).into()] }
             }
-        } else {
-            events = logs::job(&self.from, job)?;
-        }
-        select::once(&mut events);
-        select::of_the_owner(&mut events, job.id);
-        events.sort_by_key(|event| event.timestamp);
-        Ok(events)
+        };
+        // Of two copies of an event the first is kept, and only the daemon's cannot have been altered.
+        found.events.splice(..0, here);
+        Ok(found)
     }
 
     /// The caller's kills on this node, and those that any node has exported for them.
@@ -73,6 +82,42 @@ impl Sources {
     }
 }
 
+/// The user whose export folder to read. Users can put anything in their own, so root reads only
+/// that of the job's owner, as this node's history or Slurm names them.
+fn believed_folder(
+    dir: &Path,
+    job: &JobRef,
+    filter: &Filter,
+    here: &[Event],
+) -> Result<Option<u32>> {
+    if !geteuid().is_root() {
+        return Ok(Some(geteuid().as_raw()));
+    }
+    if filter.owner.is_some() {
+        return Ok(filter.owner);
+    }
+    let claimants = export::claimants(dir, job)?;
+    let seen =
+        here.iter().rev().filter(|event| event.job_id() == Some(job.id)).find_map(Event::uid);
+    let by_slurm = || controller::records(&[job.id].into()).first().map(|record| record.owner);
+    let is_disputed = claimants.iter().any(|&uid| Some(uid) != seen);
+    let owner = is_disputed.then(by_slurm).flatten().or(seen);
+    if let (None, &[uid]) = (owner, &claimants[..]) {
+        log::warn!(
+            "Slurm does not say whose job {} is, so this rests on the files of user {uid}, who can change them",
+            job.id
+        );
+        return Ok(Some(uid));
+    }
+    for uid in claimants.iter().filter(|&&uid| Some(uid) != owner).take(3) {
+        log::warn!(
+            "user {uid} has files for a job {}, which nothing shows to be theirs: add --user {uid} to read them",
+            job.id
+        );
+    }
+    Ok(owner)
+}
+
 /// A login node has no daemon.
 fn none_without_daemon(answer: Result<Vec<Event>>) -> Result<Vec<Event>> {
     answer.or_else(|error| if error.is::<NoDaemon>() { Ok(Vec::new()) } else { Err(error) })
@@ -80,24 +125,5 @@ fn none_without_daemon(answer: Result<Vec<Event>>) -> Result<Vec<Event>> {
 
 /// Where Slurm says that the job ran, unless that is only here.
 pub fn ran_elsewhere(job: &JobRef) -> Option<Text> {
-    slurm::nodes::of(job).filter(|nodes| host::local().name.split('.').next() != Some(nodes))
-}
-
-/// A reader that has seen enough must not turn the exit status into that of another answer.
-fn ignore_closed_pipe(outcome: io::Result<()>) -> Result<()> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => Ok(outcome?),
-    }
-}
-
-pub fn print_text(text: &str) -> Result<()> {
-    ignore_closed_pipe(anstream::stdout().write_all(text.as_bytes()))
-}
-
-pub fn print_json<'a>(events: impl IntoIterator<Item = &'a Event>) -> Result<()> {
-    let mut out = io::stdout().lock();
-    ignore_closed_pipe(
-        events.into_iter().try_for_each(|event| writeln!(out, "{}", event.to_line())),
-    )
+    controller::nodes(job).filter(|nodes| host::local().name.split('.').next() != Some(nodes))
 }

@@ -76,7 +76,15 @@ fn jobs_named(usage: &Usage, wanted: &JobRef) -> Vec<Subject> {
     if !exact.is_empty() {
         return exact;
     }
-    others.into_iter().filter(|job| wanted.matches(&usage.claims(job))).collect()
+    let claims: Vec<_> = others.iter().map(|job| usage.claims(job)).collect();
+    let is_confirmed = claims.iter().any(|claim| wanted.matches(claim));
+    let is_named =
+        |claim| if is_confirmed { wanted.matches(claim) } else { wanted.may_match(claim) };
+    others
+        .into_iter()
+        .zip(&claims)
+        .filter_map(|(job, claim)| is_named(claim).then_some(job))
+        .collect()
 }
 
 fn around(usage: &Usage, pid: Option<u32>) -> Result<Vec<Subject>> {

@@ -7,7 +7,7 @@ use oomtrace_core::event::{Event, JobRef};
 
 use crate::{
     daemon::outputs::stream::{self, Format, Stream},
-    trace::{self, Target, Tracer},
+    trace::{self, Checkpoint, Target, Tracer},
 };
 
 /// Trace this node in the foreground, and write no file (root)
@@ -31,7 +31,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut interrupted = pin!(stream::interrupted()?);
     let mut reader_gone = pin!(stream::reader_gone());
     let stream = Stream::start(Format { json: args.json, args: args.args })?;
-    let mut tracer = Tracer::start(&args.tracer, Target::Slurm)?;
+    let mut tracer = Tracer::start(&args.tracer, Target::Slurm, Checkpoint::default())?;
     let show = |events: Vec<Event>| {
         let wanted = |event: &Event| {
             event.is_about_tracer() || args.job.as_ref().is_none_or(|job| job.covers(event))
@@ -40,18 +40,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     let outcome = loop {
         tokio::select! {
-            events = tracer.next() => match events {
+            events = stream.next(&mut tracer) => match events {
                 Ok(events) => show(events),
                 Err(error) => break Err(error),
             },
-            loss = stream.0.loss() => stream.send(tracer.stamp(loss)),
+
             _ = &mut interrupted => break Ok(ExitCode::SUCCESS),
             _ = &mut reader_gone => break Ok(ExitCode::SUCCESS),
         }
     };
-    if let Some(loss) = stream.0.take_loss() {
-        stream.send(tracer.stamp(loss));
-    }
+    show(tracer.drain());
+    stream.state_losses(&mut tracer);
     show(tracer.stop());
     stream.close();
     outcome

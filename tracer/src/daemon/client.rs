@@ -58,14 +58,17 @@ fn exchange(request: &Request, patience: Duration) -> Result<Vec<Reply>> {
     // A daemon that refuses the request hangs up without reading it, and its reason follows.
     _ = daemon.write_all(&line(request));
     let mut replies = Vec::new();
-    for line in BufReader::with_capacity(64 << 10, daemon).lines() {
-        match serde_json::from_str(&line.map_err(explain)?)
+    let (mut daemon, mut text) = (BufReader::with_capacity(64 << 10, daemon), String::new());
+    while daemon.read_line(&mut text).map_err(explain)? > 0 {
+        match serde_json::from_str(&text)
             .context("cannot read the daemon's answer: restart the daemon if it was upgraded")?
         {
             Reply::End => return Ok(replies),
             Reply::Error(reason) => bail!(reason),
+            Reply::Wait => daemon.get_mut().extend_to(Instant::now() + patience),
             reply => replies.push(reply),
         }
+        text.clear();
     }
     bail!("the daemon at {SOCKET} hung up before it had answered: try again")
 }

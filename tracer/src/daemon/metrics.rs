@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
@@ -17,18 +17,34 @@ use super::{
 
 const REQUEST_BYTES: u64 = 8192;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
+const BIND_AGAIN: Duration = Duration::from_secs(2);
 const CONNECTIONS: usize = 32;
 /// After each scrape, which reads every job on the tracer's loop.
 const REST: Duration = Duration::from_millis(100);
 
-pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    listener.with_context(|| {
-        format!("cannot serve metrics at {address} (--metrics sets another address)")
-    })
+/// An address can come up long after the daemon, as by DHCP or on InfiniBand.
+async fn bind(address: SocketAddr) -> TcpListener {
+    let mut has_failed = false;
+    loop {
+        match TcpListener::bind(address).await {
+            Ok(listener) => {
+                if has_failed {
+                    log::warn!("metrics are now served at {address}");
+                }
+                return listener;
+            }
+            Err(error) if !has_failed => log::warn!(
+                "cannot serve metrics at {address}: {error}; will keep trying (--metrics sets another address)"
+            ),
+            Err(_) => {}
+        }
+        has_failed = true;
+        sleep(BIND_AGAIN).await;
+    }
 }
 
-pub async fn serve(listener: TcpListener, service: Handle) {
+pub async fn serve(address: SocketAddr, service: Handle) {
+    let listener = bind(address).await;
     let (room, service) = (Arc::new(Semaphore::new(CONNECTIONS)), Arc::new(Mutex::new(service)));
     loop {
         let Ok((stream, _)) = listener.accept().await else {

@@ -2,6 +2,7 @@
 //!
 //! [`service`] runs the loop.
 
+mod checkpoints;
 pub mod client;
 mod downtime;
 mod metrics;
@@ -9,19 +10,12 @@ pub mod outputs;
 mod protocol;
 mod server;
 mod service;
+mod systemd;
 
 use std::{
-    env,
     fs::{self, File, Permissions, TryLockError},
-    io,
     net::SocketAddr,
-    os::{
-        linux::net::SocketAddrExt,
-        unix::{
-            fs::{OpenOptionsExt, PermissionsExt},
-            net::{self, UnixDatagram},
-        },
-    },
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -31,6 +25,7 @@ use jiff::SignedDuration;
 use oomtrace_core::event::{MIB, Size};
 
 use self::{
+    checkpoints::Checkpoints,
     downtime::Downtime,
     outputs::{Outputs, counters::Counters, export, notices::Notices, on_kill, recorder::Recorder},
     protocol::{RUN_DIR, SOCKET},
@@ -100,7 +95,7 @@ pub async fn run(options: Options) -> Result<()> {
     let _lock = lock()?;
     let (handle, errands) = Handle::new();
     if let Some(address) = options.metrics {
-        tokio::spawn(metrics::serve(metrics::bind(address).await?, handle.clone()));
+        tokio::spawn(metrics::serve(address, handle.clone()));
     }
     let on_kill = options.on_kill.map(|program| on_kill::start(program, format)).transpose()?;
     let history = Recorder::start(&options.state_dir, bounds)?;
@@ -113,17 +108,17 @@ pub async fn run(options: Options) -> Result<()> {
         history,
     };
     let downtime = Downtime::find(&outputs.history);
-    let mut tracer = Tracer::start(&options.tracer, Target::Slurm)?;
+    let checkpoints = Checkpoints::new(&options.state_dir);
+    let checkpoint = checkpoints.load(&outputs.history);
+    let mut tracer = Tracer::start(&options.tracer, Target::Slurm, checkpoint)?;
     tokio::spawn(server::serve(server::bind()?, handle));
     outputs.publish(downtime.map_or_else(Vec::new, |it| it.close(&mut tracer)));
-    if let Err(error) = notify_ready() {
-        log::warn!("cannot tell systemd that the daemon is ready: {error}");
-    }
+    systemd::notify("READY=1");
     let until = async {
         interrupted.await;
         _ = fs::remove_file(SOCKET);
     };
-    Service { tracer, outputs }.run(errands, until).await
+    Service { tracer, outputs, checkpoints }.run(errands, until).await
 }
 
 /// The kernel lets go of the lock however the daemon ends.
@@ -144,14 +139,4 @@ fn lock() -> Result<File> {
         }
         locked => locked.map(|()| file).with_context(|| format!("cannot lock {}", path.display())),
     }
-}
-
-/// See sd_notify(3).
-fn notify_ready() -> io::Result<()> {
-    let Some(name) = env::var_os("NOTIFY_SOCKET") else { return Ok(()) };
-    let address = match name.as_encoded_bytes() {
-        [b'@', name @ ..] => net::SocketAddr::from_abstract_name(name)?,
-        _ => net::SocketAddr::from_pathname(name)?,
-    };
-    UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address).map(drop)
 }

@@ -45,6 +45,8 @@ pub enum Reply {
     Event(Box<Event>),
     Text(String),
     Error(String),
+    /// The caller's earlier requests are still being answered.
+    Wait,
     End,
 }
 
@@ -63,6 +65,10 @@ pub struct Timed {
 impl Timed {
     pub fn new(stream: UnixStream, deadline: Instant) -> Self {
         Self { stream, deadline }
+    }
+
+    pub fn extend_to(&mut self, deadline: Instant) {
+        self.deadline = deadline;
     }
 
     fn within<T>(&self, io: impl FnOnce(&UnixStream, Duration) -> io::Result<T>) -> io::Result<T> {

@@ -5,17 +5,22 @@ use std::{
     fs::{self, Permissions},
     io::{BufWriter, Write},
     os::unix::fs::PermissionsExt,
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anstream::adapter::strip_str;
 use anyhow::{Context, Result};
-use oomtrace_core::render;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use oomtrace_core::{
+    event::{Event, JobRef},
+    render,
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::{UnixListener, UnixStream},
-    sync::Semaphore,
+    sync::{Mutex, Semaphore},
     task::spawn_blocking,
     time::{sleep, timeout},
 };
@@ -24,15 +29,17 @@ use super::{
     protocol::{Query, Reply, Request, SOCKET, Step, Timed, line},
     service::Handle,
 };
-use crate::{history::ROOT, host};
+use crate::host;
 
 const REQUEST_BYTES: u64 = 512;
-const TIME_TO_ASK: Duration = Duration::from_secs(2);
-const TIME_TO_WAIT: Duration = Duration::from_secs(10);
+const TIME_TO_ASK: Duration = Duration::from_secs(10);
+/// A caller who is waiting for a turn is told so this often.
+const STILL_WAITING: Duration = Duration::from_secs(5);
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
-const CONNECTIONS_A_USER: usize = 64;
-/// Well below the usual limit of 1,024 descriptors. Root is let in beyond it.
-const CONNECTIONS: usize = 640;
+/// A user may have as many open as are free, so there is always room for another.
+const CONNECTIONS: u64 = 4096;
+/// For the probes, the outputs and the answers in progress.
+const OTHER_DESCRIPTORS: u64 = 256;
 const ANSWERS_A_USER: usize = 2;
 /// After each answer, which bounds how often a user can call on the tracer's loop.
 const REST: Duration = Duration::from_millis(5);
@@ -47,25 +54,46 @@ pub fn bind() -> Result<UnixListener> {
     listener.with_context(|| format!("cannot listen at {SOCKET}"))
 }
 
+type Snapshots = Vec<Arc<Event>>;
+
+/// One user's open connections. Each holds a reference, and that is how they are counted.
+struct Caller {
+    uid: u32,
+    turns: Semaphore,
+    /// The latest snapshots, with when they were taken and of what.
+    snapshots: Mutex<Option<(Instant, JobRef, Snapshots)>>,
+}
+
 pub async fn serve(listener: UnixListener, service: Handle) {
-    // Each connection holds a reference to its user's turns, and that is how they are counted.
-    let mut users = HashMap::<u32, Arc<Semaphore>>::new();
-    let connections = |turns: &Arc<Semaphore>| Arc::strong_count(turns) - 1;
+    let (room, mut callers) = (room(), HashMap::<u32, Arc<Caller>>::new());
+    let connections = |caller: &Arc<Caller>| Arc::strong_count(caller) as u64 - 1;
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_AGAIN).await;
             continue;
         };
         let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
-        users.retain(|_, turns| connections(turns) > 0);
-        let full = uid != ROOT && users.values().map(connections).sum::<usize>() >= CONNECTIONS;
-        let turns = users.entry(uid).or_insert_with(|| Arc::new(Semaphore::new(ANSWERS_A_USER)));
-        if full || connections(turns) >= CONNECTIONS_A_USER {
-            refuse(stream, "too many requests are open at once: try again in a moment");
+        callers.retain(|_, caller| connections(caller) > 0);
+        let free = room.saturating_sub(callers.values().map(connections).sum());
+        let new = || {
+            Caller { uid, turns: Semaphore::new(ANSWERS_A_USER), snapshots: Mutex::default() }
+                .into()
+        };
+        let caller = callers.entry(uid).or_insert_with(new);
+        if connections(caller) < free {
+            tokio::spawn(converse(stream, caller.clone(), service.clone()));
         } else {
-            tokio::spawn(converse(stream, uid, turns.clone(), service.clone()));
+            refuse(stream, "too many requests are open at once: try again in a moment");
         }
     }
+}
+
+/// How many connections there is room for, once the limit on descriptors has been raised.
+fn room() -> u64 {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).expect("every process has this limit");
+    let wanted = soft.max(hard.min(CONNECTIONS + OTHER_DESCRIPTORS));
+    let limit = setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted);
+    limit.saturating_sub(OTHER_DESCRIPTORS).clamp(limit.min(CONNECTIONS) / 2, CONNECTIONS)
 }
 
 fn refuse(stream: UnixStream, reason: &str) {
@@ -74,7 +102,7 @@ fn refuse(stream: UnixStream, reason: &str) {
     }
 }
 
-async fn converse(mut stream: UnixStream, uid: u32, turns: Arc<Semaphore>, service: Handle) {
+async fn converse(mut stream: UnixStream, caller: Arc<Caller>, service: Handle) {
     let mut text = Vec::new();
     let mut reader =
         BufReader::with_capacity(REQUEST_BYTES as usize, &mut stream).take(REQUEST_BYTES);
@@ -82,11 +110,16 @@ async fn converse(mut stream: UnixStream, uid: u32, turns: Arc<Semaphore>, servi
     let Ok(request) = serde_json::from_slice(&text) else {
         return refuse(stream, "it cannot read the request; restart it if it was upgraded");
     };
-    let Ok(_turn) = timeout(TIME_TO_WAIT, turns.acquire()).await else {
-        return refuse(stream, "your earlier requests are still being answered; try again");
+    let (uid, asked, mut turn) = (caller.uid, Instant::now(), pin!(caller.turns.acquire()));
+    let _turn = loop {
+        match timeout(STILL_WAITING, &mut turn).await {
+            Ok(turn) => break turn,
+            Err(_) if stream.try_write(&line(&Reply::Wait)).is_ok() => {}
+            Err(_) => return,
+        }
     };
     let outcome = match request {
-        Request::Events(query) => send_events(stream, uid, query, &service).await,
+        Request::Events(query) => send_events(stream, &caller, asked, query, &service).await,
         Request::Epilog(step) => send_notice(stream, uid, step, &service).await,
     };
     if let Err(error) = outcome {
@@ -95,9 +128,36 @@ async fn converse(mut stream: UnixStream, uid: u32, turns: Arc<Semaphore>, servi
     sleep(REST).await;
 }
 
-async fn send_events(stream: UnixStream, uid: u32, query: Query, service: &Handle) -> Result<()> {
-    let running = if let Query::Job(job) = &query { Some(job.clone()) } else { None };
-    let history = service.with(move |service| service.history(uid, running.as_ref())).await?;
+impl Caller {
+    /// The tasks of a job may all ask at once. One reading serves all who had asked before it.
+    async fn snapshots(&self, job: &JobRef, asked: Instant, service: &Handle) -> Result<Snapshots> {
+        let mut latest = self.snapshots.lock().await;
+        if let Some((taken, of, snapshots)) = &*latest
+            && *taken >= asked
+            && of == job
+        {
+            return Ok(snapshots.clone());
+        }
+        let (uid, taken, wanted) = (self.uid, Instant::now(), job.clone());
+        let snapshots = service.with(move |service| service.snapshots(uid, &wanted)).await?;
+        *latest = Some((taken, job.clone(), snapshots.clone()));
+        Ok(snapshots)
+    }
+}
+
+async fn send_events(
+    stream: UnixStream,
+    caller: &Caller,
+    asked: Instant,
+    query: Query,
+    service: &Handle,
+) -> Result<()> {
+    let snapshots = match &query {
+        Query::Job(job) => caller.snapshots(job, asked, service).await?,
+        Query::RecentKills => Vec::new(),
+    };
+    let uid = caller.uid;
+    let history = service.with(move |service| service.history(uid, snapshots)).await?;
     respond(stream, move |send| {
         let send = |event| send(Reply::Event(Box::new(event)));
         match &query {
@@ -110,7 +170,7 @@ async fn send_events(stream: UnixStream, uid: u32, query: Query, service: &Handl
 
 async fn send_notice(stream: UnixStream, uid: u32, step: Step, service: &Handle) -> Result<()> {
     let claimed = service.with(move |service| {
-        Some((service.outputs.notices.claim(uid, &step)?, service.history(uid, None)))
+        Some((service.outputs.notices.claim(uid, &step)?, service.history(uid, Vec::new())))
     });
     let Some((claim, history)) = claimed.await? else {
         return respond(stream, |_| Ok(())).await;

@@ -3,18 +3,24 @@
 use std::{pin::pin, sync::Arc, time::Instant};
 
 use anyhow::{Result, anyhow};
-use oomtrace_core::event::{Event, JobRef};
+use oomtrace_core::event::{Event, JobRef, Lost};
 use tokio::sync::{mpsc, oneshot};
 
-use super::outputs::{Outputs, stream::LAST_CALL};
+use super::{
+    checkpoints::{self, Checkpoints},
+    outputs::{Outputs, stream::LAST_CALL},
+    systemd,
+};
 use crate::{
     history::{ROOT, query::UserHistory},
+    host::wait::Ticker,
     trace::Tracer,
 };
 
 pub struct Service {
     pub tracer: Tracer,
     pub outputs: Outputs,
+    pub checkpoints: Checkpoints,
 }
 
 type Errand = Box<dyn FnOnce(&mut Service) + Send>;
@@ -46,22 +52,25 @@ impl Handle {
 impl Service {
     pub async fn run(mut self, mut errands: Errands, until: impl Future) -> Result<()> {
         let mut until = pin!(until);
+        let checkpoint_due = Ticker::every(checkpoints::PERIOD)?;
+        let watchdog = systemd::watchdog().map(|limit| Ticker::every(limit / 3)).transpose()?;
         let outcome = loop {
             tokio::select! {
-                events = self.tracer.next() => match events {
-                    Ok(events) => self.outputs.publish(events),
-                    Err(error) => break Err(error),
-                },
-                Some(errand) = errands.0.recv() => {
-                    self.catch_up();
-                    errand(&mut self);
-                }
-                loss = self.outputs.stream.0.loss() => self.state_stream_loss(loss),
-                loss = self.outputs.history.queue.loss() => self.state_history_loss(loss),
-                _ = &mut until => break Ok(()),
-            }
+                            events = self.outputs.stream.next(&mut self.tracer) => match events {
+                                Ok(events) => self.outputs.publish(events),
+                                Err(error) => break Err(error),
+                            },
+                            Some(errand) = errands.0.recv() => {
+                                self.catch_up();
+                                errand(&mut self);
+                            }
+                            () = self.outputs.history.queue.caught_up() => self.state_history_losses(),
+            _ = checkpoint_due.tick() => self.checkpoints.save(&mut self.tracer),
+            Some(_) = async { Some(watchdog.as_ref()?.tick().await) } => systemd::notify("WATCHDOG=1"),
+                            _ = &mut until => break Ok(()),
+                        }
         };
-        self.stop();
+        self.stop().await;
         outcome
     }
 
@@ -69,30 +78,25 @@ impl Service {
         self.outputs.publish(self.tracer.drain());
     }
 
-    /// The history has what the stream lost, so it is not told.
-    fn state_stream_loss(&mut self, loss: Event) {
+    fn state_history_losses(&mut self) {
         self.catch_up();
-        self.outputs.stream.send(self.tracer.stamp(loss));
+        for mut loss in self.outputs.history.queue.take_losses() {
+            let Lost { kills, records } = loss.lost.unwrap_or_default();
+            loss.message = format!(
+                "The node's history had no room for {kills} kills and {records} other events"
+            )
+            .into();
+            self.outputs.record(&Arc::new(self.tracer.stamp(loss)));
+        }
     }
 
-    fn state_history_loss(&mut self, mut loss: Event) {
-        self.catch_up();
-        let lost = loss.lost.unwrap_or_default();
-        let (kills, records) = (lost.kills, lost.records);
-        loss.message =
-            format!("The node's history had no room for {kills} kills and {records} other events")
-                .into();
-        self.outputs.record(&Arc::new(self.tracer.stamp(loss)));
-    }
-
-    fn stop(mut self) {
-        if let Some(loss) = self.outputs.history.queue.take_loss() {
-            self.state_history_loss(loss);
-        }
-        if let Some(loss) = self.outputs.stream.0.take_loss() {
-            self.state_stream_loss(loss);
-        }
+    async fn stop(mut self) {
+        self.checkpoints.flush().await;
+        self.state_history_losses();
+        self.outputs.stream.state_losses(&mut self.tracer);
+        self.checkpoints.save(&mut self.tracer);
         self.outputs.publish(self.tracer.stop());
+        self.checkpoints.flush().await;
         // In reverse, because the export reads the history.
         for (name, queue) in self.outputs.queues().into_iter().rev() {
             match queue.close(Instant::now() + LAST_CALL) {
@@ -102,14 +106,18 @@ impl Service {
         }
     }
 
-    /// The history as `uid` may see it, with snapshots of the job if that is `running`.
-    pub fn history(&mut self, uid: u32, running: Option<&JobRef>) -> UserHistory {
+    /// Of the running jobs that `uid` may see and that may go by this name.
+    pub fn snapshots(&mut self, uid: u32, job: &JobRef) -> Vec<Arc<Event>> {
         let may_see = |job: &Event| uid == ROOT || job.uid().is_none_or(|owner| owner == uid);
-        let snapshots =
-            running.map(|job| self.tracer.snapshot(|it| job.matches(it) && may_see(it)));
+        let snapshots = self.tracer.snapshot(|it| job.may_match(it) && may_see(it));
+        snapshots.into_iter().map(Arc::new).collect()
+    }
+
+    /// The history up to now and the snapshots, as `uid` may see them.
+    pub fn history(&mut self, uid: u32, snapshots: Vec<Arc<Event>>) -> UserHistory {
         // The job may have ended, or lost a process, while it was being read.
         self.catch_up();
-        self.outputs.history.for_user(uid, snapshots.unwrap_or_default())
+        self.outputs.history.for_user(uid, snapshots)
     }
 
     pub fn metrics(&mut self) -> String {

@@ -4,6 +4,7 @@
 //! open folder and follows no link, and a file is only ever made anew and renamed into place.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{BufRead, BufReader, ErrorKind, Read, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt, fchown},
@@ -15,11 +16,11 @@ use nix::{
     errno::Errno,
     fcntl::{OFlag, openat, renameat},
     sys::stat::{Mode, mkdirat},
-    unistd::{UnlinkatFlags, geteuid, unlinkat},
+    unistd::{UnlinkatFlags, unlinkat},
 };
-use oomtrace_core::event::{Event, GIB, JobRef};
+use oomtrace_core::event::{Event, GIB, JobRef, Text};
 
-use super::{ROOT, query::UserHistory, store};
+use super::{Found, ROOT, query::UserHistory};
 
 const FILE_BYTES: u64 = GIB;
 
@@ -33,16 +34,16 @@ pub fn open_top(dir: &Path) -> Result<File> {
 
 pub fn write_job(top: &File, history: &UserHistory, id: u32, uid: u32, host: &str) -> Result<()> {
     // All is read before any is written, so that a file system that hangs does not hold the store.
-    let (mut lines, mut family) = (String::new(), None);
+    let (mut lines, mut folders) = (String::new(), BTreeSet::from([id]));
     history.one_job(id, |event| {
-        family = family.or(store::family(&event));
+        folders.extend(event.family().filter(|_| event.job_id() == Some(id)));
         lines.extend([&event.to_line(), "\n"]);
         Ok(())
     })?;
     let home = open_folder(top, uid, uid)?;
     let name = format!("{id}.{}.jsonl", host.replace('/', "_"));
-    [id].into_iter()
-        .chain(family.filter(|&family| family != id))
+    folders
+        .into_iter()
         .try_for_each(|id| replace_file(&open_folder(&home, id, uid)?, &name, uid, &lines))
 }
 
@@ -81,29 +82,35 @@ fn give(file: &File, uid: u32) -> Result<()> {
     fchown(file, Some(uid), None).context("root must be able to change owners there")
 }
 
-/// The caller's events of the job, or for root anyone's, from every node that has exported them.
-/// The tracer's own events repeat among them.
-pub fn read(dir: &Path, job: &JobRef) -> Result<Vec<Event>> {
-    let caller = geteuid().as_raw();
-    fs::metadata(dir)
-        .with_context(|| format!("cannot read the export folder {}", dir.display()))?;
-    let uids = match caller {
-        ROOT => {
-            list(dir)?.iter().filter_map(|home| home.file_name()?.to_str()?.parse().ok()).collect()
-        }
-        _ => vec![caller],
-    };
-    let mut events = Vec::new();
-    for uid in uids {
-        for path in list(&dir.join(format!("{uid}/{}", job.id)))? {
-            let file =
-                read_file(&path, uid).with_context(|| format!("cannot read {}", path.display()))?;
-            if file.iter().any(|event| job.matches(event)) {
-                events.extend(file);
+/// The users who have a folder for the job. Any user can make one.
+pub fn claimants(dir: &Path, job: &JobRef) -> Result<Vec<u32>> {
+    check(dir)?;
+    let uids = list(dir)?.into_iter().filter_map(|home| home.file_name()?.to_str()?.parse().ok());
+    Ok(uids.filter(|uid| dir.join(format!("{uid}/{}", job.id)).is_dir()).collect())
+}
+
+/// What one user's folder has of the job, from every node that has exported it. It can speak only
+/// for that user's jobs. The tracer's own events repeat among them.
+pub fn read(dir: &Path, uid: u32, job: &JobRef) -> Result<Found> {
+    check(dir)?;
+    let mut found = Found::default();
+    for path in list(&dir.join(format!("{uid}/{}", job.id)))? {
+        match read_file(&path, uid) {
+            Ok(file) if file.iter().any(|event| job.may_match(event)) => found.events.extend(file),
+            Ok(_) => {}
+            Err(error) => {
+                log::warn!("cannot read {}: {error:#}", Text::from(&*path.to_string_lossy()));
+                found.could_not_read(&path);
             }
         }
     }
-    Ok(events)
+    Ok(found)
+}
+
+fn check(dir: &Path) -> Result<()> {
+    fs::metadata(dir)
+        .map(drop)
+        .with_context(|| format!("cannot read the export folder {}", dir.display()))
 }
 
 /// Empty if there is no such folder.
@@ -127,10 +134,12 @@ fn read_file(path: &Path, uid: u32) -> Result<Vec<Event>> {
     let file = File::options().read(true).custom_flags(flags.bits()).open(path)?;
     let mut events = Vec::new();
     for line in BufReader::new(file.take(FILE_BYTES)).split(b'\n') {
-        let event = serde_json::from_slice::<Event>(&line?).ok();
-        events.extend(
-            event.filter(|e| e.is_about_tracer() || e.uid().is_none_or(|owner| owner == uid)),
-        );
+        let mut event: Event =
+            serde_json::from_slice(&line?).ok().context("it has been altered")?;
+        if event.in_a_job() || event.lost.is_some() {
+            event.user.get_or_insert(uid.into());
+        }
+        events.extend(event.uid().is_none_or(|owner| owner == uid).then_some(event));
     }
     Ok(events)
 }

@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
+use liblzma::bufread::XzDecoder;
 use memchr::{memchr, memrchr};
 
 /// Of a longer line only the end is sure to be read. That is where a message lands that was
@@ -17,7 +18,7 @@ pub const MAX_LINE_BYTES: usize = 64 << 10;
 /// Small enough to stay in the CPU's cache while it is searched several times.
 const BLOCK_BYTES: usize = 4 * MAX_LINE_BYTES;
 
-/// Hands `each` the text, out of gzip if need be, as blocks of whole lines.
+/// Hands `each` the text, uncompressed if need be, as blocks of whole lines.
 pub fn blocks(input: impl Read, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let mut text = DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
@@ -45,11 +46,15 @@ fn uncompressed<'a>(input: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     let mut input = BufReader::new(input);
     Ok(match input.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(input)),
-        // Read as text, xz, zstd, bzip2 or zip would pass for a log with no kill in it.
-        [0xfd, b'7', b'z', ..]
-        | [0x28, 0xb5, 0x2f, 0xfd, ..]
-        | [b'B', b'Z', b'h', b'1'..=b'9', ..]
-        | [b'P', b'K', 3, 4, ..] => bail!("compressed, but not with gzip: unpack it first"),
+        [0xfd, b'7', b'z', ..] => Box::new(XzDecoder::new_multi_decoder(input)),
+        // pzstd begins with a frame that is to be skipped.
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(zstd::Decoder::with_buffer(input)?)
+        }
+        // Read as text, bzip2 or zip would pass for a log with no kill in it.
+        [b'B', b'Z', b'h', b'1'..=b'9', ..] | [b'P', b'K', 3, 4, ..] => {
+            bail!("compressed, but not with gzip, xz or zstd: unpack it first")
+        }
         [b'L', b'P', b'K', b'S', b'H', b'H', b'R', b'H', ..] => {
             bail!("a binary journal: print it with journalctl --file first")
         }
@@ -99,7 +104,16 @@ mod tests {
     }
 
     #[test]
+    fn xz_and_zstd_are_read_to_their_last_stream_and_a_cut_one_is_an_error() {
+        let (xz, zstd) = (liblzma::encode_all(&b"ok\n"[..], 1), zstd::encode_all(&b"ok\n"[..], 1));
+        for stream in [xz.unwrap(), zstd.unwrap()] {
+            assert_eq!(read(&stream.repeat(2)).unwrap().concat(), b"ok\nok\n");
+            assert!(read(&stream[..stream.len() - 2]).is_err());
+        }
+    }
+
+    #[test]
     fn another_compression_is_refused_rather_than_read_as_an_empty_log() {
-        assert!(read(b"\xfd7zXZ\0").unwrap_err().to_string().contains("unpack it first"));
+        assert!(read(b"BZh9").unwrap_err().to_string().contains("unpack it first"));
     }
 }

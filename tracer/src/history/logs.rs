@@ -1,6 +1,6 @@
 //! Reads events back from logs that were gathered from any number of nodes.
 //!
-//! A path is a file, a folder, or `-` for standard input. Events may be gzipped, repeated, in any
+//! A path is a file, a folder, or `-` for standard input. Events may be compressed, repeated, in any
 //! order, behind a prefix and among other programs' lines. Parsing JSON is what takes time, so a
 //! line is parsed only when a search for plain bytes says that it may be wanted.
 
@@ -12,12 +12,13 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, bail};
 use memchr::{memchr_iter, memmem};
 use oomtrace_core::event::{Action, Event, JobRef, SCHEMA, Text};
 use serde::{Deserialize, de::DeserializeOwned};
 use walkdir::WalkDir;
 
+use super::Found;
 use crate::history::input;
 
 /// How many events about the tracer itself are held while the job's hosts are not yet known.
@@ -26,12 +27,13 @@ const MAX_HELD: usize = 10_000;
 
 /// The job's events, with the `tracer_start`, `tracer_stop` and `events_lost` of the hosts that it
 /// ran on: each once, in order of time.
-pub fn job(paths: &[impl AsRef<Path>], job: &JobRef) -> Result<Vec<Event>> {
+pub fn job(paths: &[impl AsRef<Path>], job: &JobRef) -> Result<Found> {
     let id = job.id.to_string();
     let (mut events, mut coverage, mut seen) = (Vec::new(), Vec::new(), Seen::default());
     let clues = |block: &[u8]| job_ids(block, &id).chain(coverage_clues(block)).collect();
-    search(paths, &clues, &mut |event| {
-        if job.matches(&event) && seen.is_new(&event) {
+    let tells_of_job = |line: &[u8]| job_ids(line, &id).next().is_some();
+    let mut found = search(paths, &clues, &tells_of_job, &mut |event| {
+        if job.may_match(&event) && seen.is_new(&event) {
             events.push(event);
         } else if event.is_about_tracer() && coverage.len() < MAX_HELD {
             coverage.push(event);
@@ -53,12 +55,13 @@ pub fn job(paths: &[impl AsRef<Path>], job: &JobRef) -> Result<Vec<Event>> {
             .map(AsRef::as_ref)
             .filter(|path| path.is_file() || path.is_dir())
             .collect();
-        search(&files, &|block| coverage_clues(block).collect(), &mut keep)?;
+        search(&files, &|block| coverage_clues(block).collect(), &|_| false, &mut keep)?;
     }
     events.sort_by_cached_key(|event| {
         (event.timestamp, event.agent.ephemeral_id.clone(), event.event.sequence)
     });
-    Ok(events)
+    found.events = events;
+    Ok(found)
 }
 
 /// Every `oom_kill` once, in the order of the files. Only a hash of each is kept.
@@ -69,11 +72,12 @@ pub fn kills(paths: &[impl AsRef<Path>], mut each: impl FnMut(Event)) -> Result<
         let is_whole = |&at: &usize| block.get(at + "oom_kill".len()) != Some(&b's');
         memmem::find_iter(block, "oom_kill").filter(is_whole).collect()
     };
-    search(paths, &clues, &mut |event| {
+    let outcome = search(paths, &clues, &|_| false, &mut |event| {
         if event.action() == Action::OomKill && seen.is_new(&event) {
             each(event);
         }
-    })
+    });
+    outcome.map(drop)
 }
 
 #[derive(Default)]
@@ -104,30 +108,49 @@ fn job_ids(block: &[u8], id: &str) -> impl Iterator<Item = usize> {
 /// Finds places in a block whose lines are worth parsing.
 type Clues<'a> = &'a dyn Fn(&[u8]) -> Vec<usize>;
 
+/// Whether a damaged line may have changed the answer.
+type Matters<'a> = &'a dyn Fn(&[u8]) -> bool;
+
 /// A path that was named must be readable. Within a folder, a file that is not gets a warning.
-fn search(paths: &[impl AsRef<Path>], clues: Clues, each: &mut dyn FnMut(Event)) -> Result<()> {
+/// It returns the files that were not read whole, and no events.
+fn search(
+    paths: &[impl AsRef<Path>],
+    clues: Clues,
+    matters: Matters,
+    each: &mut dyn FnMut(Event),
+) -> Result<Found> {
+    let mut found = Found::default();
     for path in paths.iter().map(AsRef::as_ref) {
         if !path.is_dir() {
-            search_file(path, clues, each)?;
+            if !search_file(path, clues, matters, each)? {
+                found.could_not_read(path);
+            }
             continue;
         }
         for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
-            let outcome = match entry {
-                Ok(entry) if entry.file_type().is_file() => search_file(entry.path(), clues, each),
-                Ok(_) => Ok(()),
-                Err(error) if error.depth() == 0 => anyhow::bail!("{error}"),
-                Err(error) => Err(anyhow::anyhow!("{error}")),
+            let (file, outcome) = match &entry {
+                Ok(entry) if !entry.file_type().is_file() => continue,
+                Ok(entry) => (entry.path(), search_file(entry.path(), clues, matters, each)),
+                Err(error) if error.depth() == 0 => bail!("{error}"),
+                Err(error) => (error.path().unwrap_or(path), Err(anyhow!("{error}"))),
             };
-            if let Err(error) = outcome {
-                log::warn!("{error:#}; going on without it");
+            let warn = |error: &_| log::warn!("{error:#}; going on without it");
+            if !outcome.inspect_err(warn).unwrap_or(false) {
+                found.could_not_read(file);
             }
         }
     }
-    Ok(())
+    Ok(found)
 }
 
-fn search_file(path: &Path, clues: Clues, each: &mut dyn FnMut(Event)) -> Result<()> {
-    let mut damaged = 0;
+/// Says whether every line that `matters` was whole.
+fn search_file(
+    path: &Path,
+    clues: Clues,
+    matters: Matters,
+    each: &mut dyn FnMut(Event),
+) -> Result<bool> {
+    let (mut damaged, mut is_sound) = (0, true);
     let search_block = |block: &[u8]| {
         let mut clues = clues(block);
         clues.sort_unstable();
@@ -142,7 +165,10 @@ fn search_file(path: &Path, clues: Clues, each: &mut dyn FnMut(Event)) -> Result
             let events = events(line);
             // The start of an overlong line is gone, and with it any events that were there.
             let is_whole = !events.is_empty() && line.len() < input::MAX_LINE_BYTES;
-            damaged += usize::from(!is_whole && looks_like_an_event(line));
+            if !is_whole && looks_like_an_event(line) {
+                damaged += 1;
+                is_sound &= !matters(line);
+            }
             events.into_iter().for_each(&mut *each);
         }
         Ok(())
@@ -160,7 +186,7 @@ fn search_file(path: &Path, clues: Clues, each: &mut dyn FnMut(Event)) -> Result
             path.display()
         );
     }
-    outcome.with_context(|| format!("cannot read {}", path.display()))
+    outcome.map(|()| is_sound).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn looks_like_an_event(line: &[u8]) -> bool {
@@ -245,7 +271,7 @@ mod tests {
         gzip.write_all(text(&n2, |line| line).as_bytes()).unwrap();
         fs::create_dir(folder.path().join("old")).unwrap();
         fs::write(folder.path().join("old/n2.gz"), gzip.finish().unwrap()).unwrap();
-        assert_eq!(job(&[&folder], &7.into()).unwrap(), [&n2, &n1[..2], &n1[3..]].concat());
+        assert_eq!(job(&[&folder], &7.into()).unwrap().events, [&n2, &n1[..2], &n1[3..]].concat());
     }
 
     #[test]
@@ -258,7 +284,7 @@ mod tests {
             |line| format!(r#"{{"_index": "logs", "_source": {line}}}"#),
         ];
         for dress in dresses {
-            assert_eq!(job(&[folder(text(&events, dress))], &7.into()).unwrap(), events);
+            assert_eq!(job(&[folder(text(&events, dress))], &7.into()).unwrap().events, events);
         }
     }
 
@@ -266,7 +292,7 @@ mod tests {
     fn an_array_on_one_line_gives_all_its_events() {
         let events = log("n1", 0, &[7, 7]);
         assert_eq!(
-            job(&[folder(serde_json::to_vec(&events).unwrap())], &7.into()).unwrap(),
+            job(&[folder(serde_json::to_vec(&events).unwrap())], &7.into()).unwrap().events,
             events
         );
     }
@@ -275,7 +301,19 @@ mod tests {
     fn the_tracers_of_a_large_cluster_do_not_crowd_out_those_of_the_job() {
         let (others, ours) = (log("n1", 0, &[]), log("n2", 0, &[7]));
         let text = text(&others, |line| line).repeat(MAX_HELD / 2) + &text(&ours, |line| line);
-        assert_eq!(job(&[folder(text)], &7.into()).unwrap(), ours);
+        assert_eq!(job(&[folder(text)], &7.into()).unwrap().events, ours);
+    }
+
+    #[test]
+    fn a_file_that_is_unreadable_or_has_a_cut_line_of_the_job_is_listed() {
+        let logs = folder(text(&log("n1", 0, &[7]), |line| line));
+        let cut = |job| text(&log("n2", 0, &[job]), |line| line[..line.len() - 9].into());
+        for (name, text) in [("ours", cut(7)), ("theirs", cut(8)), ("zip", "PK\x03\x04".into())] {
+            fs::write(logs.path().join(name), text).unwrap();
+        }
+        let unread = job(&[&logs], &7.into()).unwrap().unread;
+        let names: Vec<_> = unread.iter().filter_map(|path| path.rsplit('/').next()).collect();
+        assert_eq!(names, ["ours", "zip"]);
     }
 
     #[test]
@@ -296,7 +334,7 @@ mod tests {
             let events = log("n1", 0, &[7, 7]);
             let lines = text(&order.map(|at| events[at].clone()), |line| format!("{}\n{line}", &line[..cut]));
             let paths = [folder([lines.as_bytes(), &noise].concat())];
-            prop_assert_eq!(job(&paths, &7.into()).unwrap(), events);
+            prop_assert_eq!(job(&paths, &7.into()).unwrap().events, events);
             let mut count = 0;
             kills(&paths, |_| count += 1).unwrap();
             prop_assert_eq!(count, 2);

@@ -25,10 +25,15 @@ pub struct UserHistory {
 
 impl UserHistory {
     /// `waiting` are the events that may not be in the store at `path` yet.
-    pub fn new(path: PathBuf, waiting: Vec<Arc<Event>>, uid: u32, snapshots: Vec<Event>) -> Self {
+    pub fn new(
+        path: PathBuf,
+        waiting: Vec<Arc<Event>>,
+        uid: u32,
+        snapshots: Vec<Arc<Event>>,
+    ) -> Self {
         let mut fresh = waiting;
         let fresh_numbers = fresh.iter().map(|event| event.event.sequence).collect();
-        fresh.extend(snapshots.into_iter().map(Arc::new));
+        fresh.extend(snapshots);
         Self { uid, path, fresh, fresh_numbers }
     }
 
@@ -49,7 +54,7 @@ impl UserHistory {
     ) -> Result<()> {
         let mut span: Option<(Timestamp, Timestamp)> = None;
         for id in ids {
-            let of_job = |event: &Event| event.job_id() == Some(id);
+            let of_job = |event: &Event| event.job_id() == Some(id) && !event.is_about_tracer();
             // Until one of its tasks has run, a job's events do not say whose it is.
             let mut owners = store.owners(id)?;
             owners.extend(self.fresh.iter().filter(|e| of_job(e)).filter_map(|e| e.uid()));
@@ -65,11 +70,14 @@ impl UserHistory {
             }
         }
         let Some((from, to)) = span else { return Ok(()) };
-        for event in
-            self.joined(store.watching(from, to)?.into_iter().map(Ok), Event::is_about_tracer)
+        // A loss that names a job and no owner may be anyone's.
+        let is_public = |event: &Event| event.user.is_none() && !event.in_a_job();
+        let bears =
+            |event: &Event| event.is_about_tracer() && (is_public(event) || self.owns(event));
+        for event in self.joined(store.watching(from, to, self.only())?.into_iter().map(Ok), bears)
         {
             let event = event?;
-            if event.event.end.is_none_or(|end| end >= from) {
+            if bears(&event) && event.event.end.is_none_or(|end| end >= from) {
                 send(event)?;
             }
         }
@@ -78,27 +86,23 @@ impl UserHistory {
 
     pub fn recent_kills(&self, mut send: impl FnMut(Event) -> Result<()>) -> Result<()> {
         self.reading(|store| {
-            let stored = store.kills((self.uid != ROOT).then_some(self.uid), RECENT_KILLS)?;
+            let stored = store.kills(self.only(), RECENT_KILLS)?;
             self.joined(stored, |event| event.action() == Action::OomKill && self.owns(event))
                 .try_for_each(|kill| send(redact(kill?, self.uid)))
         })
     }
 
-    /// The ids, as cgroups carry them, of the user's jobs that go by this name.
+    /// The ids, as cgroups carry them, of the user's jobs that may go by this name.
     fn job_ids(&self, store: &Store, job: &JobRef) -> Result<BTreeSet<u32>> {
         let stored = store.samples(job.id)?;
         let samples = stored.iter().chain(self.fresh.iter().map(|event| &**event));
-        // Any job can claim to be part of an array, so root believes only the array's owner.
-        let leaders = samples.clone().filter(|event| event.job_id() == Some(job.id));
-        let owners: BTreeSet<u32> = leaders.filter_map(Event::uid).collect();
-        let believed = |event: &Event| {
-            self.uid != ROOT
-                || owners.is_empty()
-                || event.uid().is_some_and(|uid| owners.contains(&uid))
-        };
-        let named =
-            samples.filter(|event| job.matches(event) && self.owns(event) && believed(event));
+        let named = samples.filter(|event| job.may_match(event) && self.owns(event));
         Ok(named.filter_map(Event::job_id).collect())
+    }
+
+    /// The one user whose events may be seen. Root may see all.
+    fn only(&self) -> Option<u32> {
+        (self.uid != ROOT).then_some(self.uid)
     }
 
     fn owns(&self, event: &Event) -> bool {
@@ -215,7 +219,7 @@ mod tests {
     }
 
     #[test]
-    fn a_false_claim_to_be_part_of_an_array_neither_shows_it_nor_joins_it() {
+    fn a_false_claim_to_be_part_of_an_array_does_not_show_it() {
         let node = Stored::with([
             element(10, 1000, 1),
             element(11, 1000, 0),
@@ -223,7 +227,7 @@ mod tests {
             ownerless(11),
         ]);
         assert_eq!(node.ask(1000, "10"), [1, 2, 4]);
-        assert_eq!(node.ask(ROOT, "10_0"), [2, 4]);
+        assert_eq!(node.ask(1000, "10_0"), [2, 4]);
         assert_eq!(node.ask(1001, "10"), [3]);
     }
 

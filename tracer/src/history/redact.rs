@@ -3,55 +3,83 @@
 use std::path::Path;
 
 use oomtrace_core::{
-    event::{Event, Level, User},
+    event::{Event, Level, Mount, Oom, ProcessRow, Sender, Text, Trigger, User},
     render,
 };
 
 use super::ROOT;
 
-/// Takes out all that could name a neighbour or what a neighbour runs.
+/// Keeps what is the user's own, and figures that name nobody.
 pub fn redact(mut event: Event, uid: u32) -> Event {
     if uid == ROOT {
         return event;
     }
-    let job_id = event.job_id();
-    let is = |user: &Option<User>, uid: u32| *user == Some(uid.into());
-    if let Some(oom) = &mut event.oom {
-        (oom.holders, oom.holders_omitted) = (Vec::new(), None);
-        oom.trigger.take_if(|trigger| {
-            let its_job = trigger.slurm.as_ref().and_then(|slurm| slurm.job_id);
-            !(is(&trigger.user, uid) || (job_id.is_some() && its_job == job_id))
-        });
-        let own_limit = matches!(oom.level, Some(Level::Step | Level::Job));
-        let own_cgroup = event.process.as_ref().and_then(|victim| victim.cgroup.as_deref());
-        oom.cgroup.take_if(|full| {
-            !(own_limit || own_cgroup.is_some_and(|own| Path::new(own).starts_with(&**full)))
-        });
-        // Outside a job, and in the kernel's log, these are the processes of all that was full.
-        if !own_limit && (job_id.is_none() || event.oomtrace.source.is_some()) {
-            let victim = event.process.as_ref().map(|victim| victim.pid);
-            oom.processes.retain(|row| Some(row.pid) == victim);
-            (oom.commands, oom.commands_omitted, oom.processes_omitted) = (Vec::new(), None, None);
-        }
-        oom.mounts.retain(|mount| {
-            mount.path.strip_prefix("/run/user/").is_none_or(|owner| owner == uid.to_string())
-        });
-    }
+    event.oom = event.oom.take().map(|oom| allowed(oom, &event, uid));
     if let Some(sender) = event.exit.as_mut().and_then(|exit| exit.sender.as_mut())
-        && !is(&sender.user, uid)
-        && !is(&sender.user, ROOT)
+        && !(is(&sender.user, uid) || is(&sender.user, ROOT))
     {
-        (sender.pid, sender.name, sender.user) = (None, None, None);
+        *sender = Sender { kind: sender.kind, pid: None, name: None, user: None };
     }
     event.message = render::message(&event);
     event
+}
+
+fn is(user: &Option<User>, uid: u32) -> bool {
+    *user == Some(uid.into())
+}
+
+/// Every field is named here, so that a new one shows only once somebody has allowed it.
+fn allowed(oom: Oom, kill: &Event, uid: u32) -> Oom {
+    // Whatever is under a job's own limit is part of the job.
+    let is_own_limit = matches!(oom.level, Some(Level::Step | Level::Job));
+    let victim = kill.process.as_ref();
+    let is_own_row = |row: &ProcessRow| {
+        is_own_limit || is(&row.user, uid) || victim.is_some_and(|victim| victim.pid == row.pid)
+    };
+    let is_own_trigger = |trigger: &Trigger| {
+        let job_id = trigger.slurm.as_ref().and_then(|slurm| slurm.job_id);
+        is(&trigger.user, uid) || (is_own_limit && job_id.is_some() && job_id == kill.job_id())
+    };
+    let holds_victim = |full: &Text| {
+        let own = victim.and_then(|victim| victim.cgroup.as_deref());
+        is_own_limit || own.is_some_and(|own| Path::new(own).starts_with(&**full))
+    };
+    let is_not_anothers = |mount: &Mount| {
+        mount.path.strip_prefix("/run/user/").is_none_or(|owner| owner == uid.to_string())
+    };
+    Oom {
+        id: oom.id,
+        level: oom.level,
+        cause: oom.cause,
+        cgroup: oom.cgroup.filter(holds_victim),
+        limit_bytes: oom.limit_bytes,
+        usage_bytes: oom.usage_bytes,
+        kinds: oom.kinds,
+        numa_nodes: oom.numa_nodes,
+        trigger: oom.trigger.filter(is_own_trigger),
+        died_with_pid: oom.died_with_pid,
+        job: oom.job,
+        steps: oom.steps,
+        steps_omitted: oom.steps_omitted,
+        tasks: oom.tasks,
+        tasks_omitted: oom.tasks_omitted,
+        processes: oom.processes.into_iter().filter(is_own_row).collect(),
+        processes_omitted: oom.processes_omitted.filter(|_| is_own_limit),
+        commands: oom.commands.into_iter().filter(|it| is_own_limit || is(&it.user, uid)).collect(),
+        commands_omitted: oom.commands_omitted.filter(|_| is_own_limit),
+        holders: Vec::new(),
+        holders_omitted: None,
+        unaccounted_bytes: oom.unaccounted_bytes,
+        mounts: oom.mounts.into_iter().filter(is_not_anothers).collect(),
+        history: oom.history,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::history::testing::kill;
-    use oomtrace_core::event::{Holder, Mount, Oom, ProcessRow, Slurm, Source, Trigger};
+    use oomtrace_core::event::{Holder, Mount, Oom, ProcessRow, Slurm, Trigger};
 
     fn killed_by_a_neighbour() -> Event {
         let (user, job_id) = (Some(User::from(7_777)), Some(88_888));
@@ -82,17 +110,24 @@ mod tests {
     }
 
     #[test]
-    fn a_trigger_in_the_same_job_is_kept() {
+    fn a_trigger_under_the_jobs_own_limit_is_kept() {
         let mut event = killed_by_a_neighbour();
-        event.oom.as_mut().unwrap().trigger.as_mut().unwrap().slurm = event.slurm.clone();
+        let oom = event.oom.as_mut().unwrap();
+        (oom.level, oom.trigger.as_mut().unwrap().slurm) = (Some(Level::Job), event.slurm.clone());
         assert!(redact(event, 1000).oom.unwrap().trigger.is_some());
     }
 
     #[test]
-    fn the_kernel_logs_table_of_the_whole_node_is_dropped() {
+    fn beyond_the_jobs_own_limit_a_process_shows_only_if_it_is_known_to_be_the_users() {
         let mut event = killed_by_a_neighbour();
-        event.oomtrace.source = Some(Source::KernelLog);
-        event.oom.as_mut().unwrap().processes.push(ProcessRow { pid: 9, ..ProcessRow::default() });
-        assert_eq!(redact(event, 1000).oom.unwrap().processes, []);
+        let row = |(pid, uid): (u32, Option<u32>)| ProcessRow {
+            pid,
+            user: uid.map(Into::into),
+            ..ProcessRow::default()
+        };
+        event.oom.as_mut().unwrap().processes =
+            [(42, None), (7, Some(1000)), (8, Some(7_777)), (9, None)].map(row).into();
+        let shown = redact(event, 1000).oom.unwrap().processes;
+        assert_eq!(shown.iter().map(|row| row.pid).collect::<Vec<_>>(), [42, 7]);
     }
 }

@@ -6,13 +6,18 @@ use std::{
     path::Path,
 };
 
-use oomtrace_core::event::{KIB, Kinds, Memory, Process};
+use oomtrace_core::event::{KIB, Kinds, Memory, Process, Text};
 
 /// A file that the kernel makes up. It claims to be empty, so `fs::read` would take it in crumbs.
 pub fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     let mut text = Vec::with_capacity(4096);
     File::open(path)?.take(u64::MAX).read_to_end(&mut text)?;
     Ok(text)
+}
+
+/// The start of the id that the kernel makes up at each boot.
+pub fn boot_id() -> io::Result<Text> {
+    Ok(read("/proc/sys/kernel/random/boot_id")?.get(..8).unwrap_or_default().into())
 }
 
 /// Unlike the effective one, it is not root's for a user's set-user-id program.

@@ -1,7 +1,7 @@
 //! All that the ledger can ask. Nothing here reads a job's memory through `/proc`, which can hang.
 
 use nix::{time::ClockId, unistd::Pid};
-use tracer_common::{CommandKey, CommandTotals, Key};
+use tracer_common::{CommandKey, CommandTotals};
 
 use crate::{
     host::{
@@ -26,8 +26,10 @@ impl Lookup for Kernel {
         self.probes.take_command(key)
     }
 
-    fn untrack(&mut self, key: Key) {
-        self.probes.untrack(key);
+    fn request(&mut self, arguments: &[u64]) {
+        if let Err(error) = self.probes.request(arguments) {
+            log::warn!("{error:#}");
+        }
     }
 
     fn stat(&self, cgroup: &str) -> Option<Stat> {

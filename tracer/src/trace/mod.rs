@@ -9,18 +9,21 @@ use std::{mem, time::Duration};
 
 use anyhow::Result;
 use lookup::Kernel;
-use oomtrace_core::event::{Action, Event, Host, Lost, Text};
+use oomtrace_core::event::{Action, Event, Host, Text};
 use options::{ChargeHook, Exits};
 use tracer_common::{Key, Losses, MAX_GROUPS, request};
 
 use crate::{
-    host::{self, Stamper, cgroup::Hierarchy, checks, clock::since_boot, numa, wait::Ticker},
+    host::{
+        self, Stamper, cgroup::Hierarchy, checks, clock::since_boot, numa, procfs, wait::Ticker,
+    },
     trace::{
         ledger::{Ledger, Machine},
         probe::{Probes, Settings, record::Record},
     },
 };
 
+pub use ledger::Checkpoint;
 pub use options::Options;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -46,19 +49,18 @@ pub struct Tracer {
     ticks: usize,
     /// The losses reported so far, and when they were last looked at.
     losses: (Losses, u64),
-    /// A loss has left the ledger out of step with the probes.
-    is_astray: bool,
+    target: Target,
     events: Vec<Event>,
 }
 
 impl Tracer {
-    /// Attaches the probes and picks up running jobs. The first event is `tracer_start`.
-    /// Call it within a tokio runtime.
-    pub fn start(options: &Options, scope: Target) -> Result<Self> {
+    /// Attaches the probes and picks up running jobs, with what the checkpoint has of them. The
+    /// first event is `tracer_start`. Call it within a tokio runtime.
+    pub fn start(options: &Options, target: Target, checkpoint: Checkpoint) -> Result<Self> {
         probe::check_privileges()?;
         let (hierarchy, host) = (Hierarchy::find()?, host::local());
         let settings = Settings {
-            only_job: if let Target::Run(name) = &scope { name } else { "" },
+            only_job: if let Target::Run(name) = &target { name } else { "" },
             large_bytes: if options.exits == Exits::All { 0 } else { options.large.0 },
             near_limit_percent: options.near_limit,
             may_use_fentry: options.charge_hook == ChargeHook::Best,
@@ -69,7 +71,8 @@ impl Tracer {
             memory_bytes: host.memory_bytes,
             numa_nodes: numa::nodes_with_memory(),
             version: hierarchy.version(),
-            is_run: matches!(scope, Target::Run(_)),
+            boot_id: procfs::boot_id()?,
+            start: since_boot(),
             large_bytes: settings.large_bytes,
         });
         let mut probes = Probes::attach(&settings)?;
@@ -77,7 +80,7 @@ impl Tracer {
         let (losses, now) = (probes.losses()?, since_boot());
         ledger.clock.sync();
         let mut start = Event::new(Action::TracerStart, ledger.clock.wall(now));
-        if matches!(scope, Target::Slurm) {
+        if matches!(target, Target::Slurm) {
             start.notes = checks::notes(&hierarchy);
         }
         start.notes.extend(probes.notes.iter().cloned());
@@ -91,9 +94,11 @@ impl Tracer {
             timer: Ticker::every(TICK)?,
             ticks: 0,
             losses: (losses, now),
-            is_astray: false,
+            target,
         };
         tracer.adopt()?;
+        tracer.ledger.resume(since_boot(), checkpoint, &mut tracer.kernel);
+        tracer.stamp_new();
         release_free_memory();
         Ok(tracer)
     }
@@ -148,6 +153,13 @@ impl Tracer {
         snapshots.map(|event| stamper.stamp(event)).collect()
     }
 
+    /// What the next tracer needs to carry on with the running jobs.
+    pub fn checkpoint(&mut self) -> Result<Checkpoint> {
+        self.fold();
+        self.read_jobs(&self.ledger.jobs())?;
+        Ok(self.ledger.checkpoint(since_boot(), &self.kernel))
+    }
+
     /// Gives an event of the caller's own the next place in the stream.
     pub fn stamp(&mut self, event: Event) -> Event {
         self.stamper.stamp(event)
@@ -169,8 +181,11 @@ impl Tracer {
     fn fold_these(&mut self, records: Vec<Record>) {
         self.ledger.clock.sync();
         // A job that ends among these records must already know of the loss.
-        let loss = self.new_losses();
-        self.events.extend(loss.map(|loss| self.stamper.stamp(loss)));
+        if let Ok(totals) = self.kernel.probes.losses() {
+            let before = mem::replace(&mut self.losses, (totals, since_boot()));
+            self.ledger.note_losses(before, self.losses);
+            self.stamp_new();
+        }
         for record in records {
             self.ledger.fold(record, &mut self.kernel);
             self.kernel.probes.make_room();
@@ -179,30 +194,12 @@ impl Tracer {
     }
 
     fn stamp_new(&mut self) {
-        self.events
-            .extend(self.ledger.take_events().into_iter().map(|event| self.stamper.stamp(event)));
-    }
-
-    fn new_losses(&mut self) -> Option<Event> {
-        let (totals, now) = (self.kernel.probes.losses().ok()?, since_boot());
-        let (before, since) = mem::replace(&mut self.losses, (totals, now));
-        if totals == before {
-            return None;
-        }
-        self.ledger.lost(now);
-        self.is_astray |= totals.records > before.records;
-        let mut event = Event::new(Action::EventsLost, self.ledger.clock.wall(now));
-        (event.event.start, event.event.end) =
-            (Some(self.ledger.clock.wall(since)), Some(event.timestamp));
-        let (records, cgroups) = (totals.records - before.records, totals.groups - before.groups);
-        event.lost = Some(Lost { records: records + cgroups, kills: totals.kills - before.kills });
-        if cgroups > 0 {
-            let message = format!(
-                "Jobs have more than {MAX_GROUPS} cgroups, so {cgroups} more are not measured. Kills in them are still reported."
-            );
-            event.message = message.into();
-        }
-        Some(event)
+        let is_wanted = |event: &Event| match self.target {
+            Target::Slurm => true,
+            Target::Run(_) => event.run.is_some() || event.is_about_tracer(),
+        };
+        let events = self.ledger.take_events().into_iter().filter(is_wanted);
+        self.events.extend(events.map(|event| self.stamper.stamp(event)));
     }
 
     /// Catches what changes with no allocation: memory that is freed, locked or collapsed.
@@ -212,23 +209,23 @@ impl Tracer {
         if !records.is_empty() {
             self.fold_these(records);
         }
-        if mem::take(&mut self.is_astray) {
+        if mem::take(&mut self.ledger.is_astray) {
             self.reconcile()?;
         }
         self.ticks += 1;
         let turns = 1 + self.ledger.cgroups().len() / CGROUPS_A_TICK;
         for job in self.ledger.jobs().into_iter().skip(self.ticks % turns).step_by(turns) {
-            self.kernel.probes.request(request::TICK, job, 0)?;
+            self.kernel.probes.request(&[request::TICK, job])?;
         }
         self.fold();
         for job in self.ledger.abandoned(since_boot(), &self.kernel) {
-            self.kernel.probes.request(request::READ_JOB, job, 0)?;
+            self.kernel.probes.request(&[request::READ_JOB, job])?;
             self.fold();
             self.ledger.abandon(since_boot(), job, &mut self.kernel);
             self.stamp_new();
         }
         for (key, bytes) in self.ledger.lazy_bytes(since_boot(), &self.kernel) {
-            self.kernel.probes.request(request::SET_LAZY, key, bytes)?;
+            self.kernel.probes.request(&[request::SET_LAZY, key, bytes])?;
         }
         self.ledger.tidy(since_boot());
         if self.ledger.shrink() {
@@ -240,7 +237,7 @@ impl Tracer {
     fn adopt(&mut self) -> Result<()> {
         // The probes stop when the ring is half full, and then pass over what they have announced.
         for _ in 0..MAX_GROUPS {
-            let is_done = self.kernel.probes.request(request::ADOPT, 0, 0)?;
+            let is_done = self.kernel.probes.request(&[request::ADOPT])?;
             self.fold();
             if is_done {
                 break;
@@ -251,11 +248,14 @@ impl Tracer {
 
     fn read_jobs(&mut self, jobs: &[Key]) -> Result<()> {
         self.ledger.tidy(since_boot());
+        if jobs.is_empty() {
+            return Ok(());
+        }
         for &job in jobs {
-            self.kernel.probes.request(request::READ_JOB, job, 0)?;
+            self.kernel.probes.request(&[request::READ_JOB, job])?;
             self.fold();
         }
-        self.kernel.probes.request(request::READ_PROCESSES, 0, 0)?;
+        self.kernel.probes.request(&[request::READ_PROCESSES])?;
         self.fold();
         Ok(())
     }

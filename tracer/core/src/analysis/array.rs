@@ -1,6 +1,6 @@
 //! The spread of an array's peaks.
 
-use super::attempt::Attempt;
+use super::{attempt::Attempt, job::Job};
 use crate::event::MIB;
 
 const MOST_BINS: u64 = 8;
@@ -19,9 +19,9 @@ pub struct Bin<'a> {
     pub killed: usize,
 }
 
-/// In order of peak. Each of `jobs` is the attempts of one element.
-pub fn elements(jobs: &[&[Attempt]]) -> Vec<Element> {
-    let element = |attempts: &&[Attempt]| {
+/// In order of peak.
+pub fn elements(jobs: &[Job]) -> Vec<Element> {
+    let element = |Job { attempts }: &Job| {
         let node = attempts.iter().map(Attempt::fullest).max_by_key(|node| node.peak())?;
         Some(Element {
             index: attempts.iter().find_map(|attempt| attempt.detail(|slurm| slurm.array_task_id)),

@@ -1,16 +1,16 @@
-//! Joins events into a job's attempts, and on each node the lives of its cgroup.
-//!
-//! Slurm removes a job's cgroup whenever no step is left, so one attempt can end many times on a
-//! node. A requeued job keeps its id, so only the restart count tells its attempts apart.
+//! One attempt of a job, node by node.
 
 use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
-use crate::event::{Action, Event, Memory, Point, Slurm};
+use crate::event::{Action, Event, JobIdentity, Memory, Point, Slurm};
 
-/// One run of one job id: of a plain job, an array's element or a heterogeneous job's component.
+/// One run of a job. A job that is requeued has several.
 pub struct Attempt<'a> {
+    pub identity: JobIdentity,
+    /// The first that is known of it.
+    pub start: Timestamp,
     /// By name, and never empty.
     pub nodes: Vec<NodeRecord<'a>>,
 }
@@ -45,19 +45,6 @@ impl Tier {
     }
 }
 
-/// The attempts that the events tell of, by job id and then in the order in which they ran.
-pub fn attempts(events: &[Event]) -> Vec<Attempt<'_>> {
-    let mut attempts: BTreeMap<_, BTreeMap<_, Vec<_>>> = BTreeMap::new();
-    for event in events.iter().filter(|event| event.in_a_job()) {
-        let nodes = attempts.entry((event.job_id(), event.restarts())).or_default();
-        nodes.entry(event.node_name()).or_default().push(event);
-    }
-    let attempt = |nodes: BTreeMap<_, _>| Attempt {
-        nodes: nodes.into_iter().map(|(name, events)| NodeRecord::new(name, events)).collect(),
-    };
-    attempts.into_values().map(attempt).collect()
-}
-
 /// How many processes were killed, also those whose own events are lost.
 pub fn kill_count(events: &[&Event]) -> u64 {
     let counted = |scope| {
@@ -69,6 +56,21 @@ pub fn kill_count(events: &[&Event]) -> u64 {
 }
 
 impl<'a> Attempt<'a> {
+    pub(super) fn new(identity: JobIdentity, start: Timestamp, events: Vec<&'a Event>) -> Self {
+        let mut nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        events
+            .into_iter()
+            .for_each(|event| nodes.entry(event.node_name()).or_default().push(event));
+        let nodes = nodes.into_iter().map(|(name, events)| NodeRecord::new(name, events)).collect();
+        Self { identity, start, nodes }
+    }
+
+    /// Whether the job's cgroup is gone on every node that was heard from.
+    pub fn has_ended(&self) -> bool {
+        let is_end = |event: &&Event| event.action() == Action::JobEnd;
+        self.nodes.iter().all(|node| node.events.last().is_some_and(is_end))
+    }
+
     pub fn events(&self) -> impl Iterator<Item = &'a Event> {
         self.nodes.iter().flat_map(|node| node.events.iter().copied())
     }
@@ -83,8 +85,8 @@ impl<'a> Attempt<'a> {
         self.events().find(named).unwrap_or(self.nodes[0].events[0])
     }
 
-    pub fn detail<T>(&self, field: impl Fn(&'a Slurm) -> Option<T>) -> Option<T> {
-        self.events().find_map(|event| field(event.slurm.as_ref()?))
+    pub fn detail<'s, T>(&'s self, field: impl Fn(&'s Slurm) -> Option<T>) -> Option<T> {
+        field(self.identity.slurm()?)
     }
 
     /// The node with the highest peak.
@@ -115,11 +117,19 @@ impl<'a> Attempt<'a> {
     }
 }
 
-/// From the first start to the last end, if a start was seen.
+/// From the first start to the last end, if both were seen.
 pub fn duration<'a>(events: impl Iterator<Item = &'a Event>) -> Option<SignedDuration> {
+    let end =
+        |it: &Event| it.event.end.or((it.action() == Action::Snapshot).then_some(it.timestamp));
     let (starts, ends): (Vec<_>, Vec<_>) =
-        events.map(|event| (event.event.start, event.timestamp)).unzip();
-    Some(ends.into_iter().max()?.duration_since(starts.into_iter().flatten().min()?))
+        events.map(|event| (event.event.start, end(event))).unzip();
+    Some(
+        ends.into_iter()
+            .collect::<Option<Vec<_>>>()?
+            .into_iter()
+            .max()?
+            .duration_since(starts.into_iter().flatten().min()?),
+    )
 }
 
 impl<'a> NodeRecord<'a> {

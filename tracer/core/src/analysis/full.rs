@@ -27,6 +27,7 @@ impl Full {
             Level::Job => Self::Job,
             Level::Numa => Self::Numa,
             Level::Node => Self::Node,
+            Level::Newer(_) => return None,
             Level::Cgroup if !kill.in_a_job() => Self::Foreign,
             Level::Cgroup if oom.cause == Some(Cause::OutsideJob) => Self::Above,
             Level::Cgroup if kill.run.is_some() && is_runs_own => Self::Job,

@@ -2,13 +2,14 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ptr,
 };
 
 use jiff::SignedDuration;
 
-use super::full::Full;
-use crate::event::{Action, Cause, Event, Text};
+use super::{full::Full, job::jobs};
+use crate::event::{Action, Cause, Event, Slurm, Text};
 
 /// A kill is news again after this long without one like it.
 const REPEATS_WITHIN: SignedDuration = SignedDuration::from_secs(60);
@@ -43,18 +44,21 @@ pub(crate) fn same_oom(a: &Event, b: &Event) -> bool {
 
 /// The kills of each job, and outside jobs those of each full cgroup, in the order of their last.
 pub(crate) fn by_job(events: &[Event]) -> Vec<Vec<&Event>> {
-    let mut jobs: BTreeMap<_, (usize, Vec<_>)> = BTreeMap::new();
-    for (position, kill) in among(events).into_iter().enumerate() {
-        let sluid = kill.slurm.as_ref().and_then(|slurm| slurm.sluid.as_ref());
+    let kills = among(events);
+    let mut cgroups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for &kill in kills.iter().filter(|kill| !kill.in_a_job()) {
         let cgroup = kill.oom.as_ref().and_then(|oom| oom.cgroup.as_ref());
-        let place = kill.slurm.is_none().then_some((&kill.host.name, cgroup));
-        let (last, kills) = jobs.entry((kill.job_id(), sluid, place)).or_default();
-        *last = position;
-        kills.push(kill);
+        cgroups.entry((&kill.host.name, cgroup)).or_default().push(kill);
     }
-    let mut jobs: Vec<_> = jobs.into_values().collect();
-    jobs.sort_by_key(|&(last, _)| last);
-    jobs.into_iter().map(|(_, kills)| kills).collect()
+    let jobs = jobs(kills.iter().copied());
+    let mut groups: Vec<_> =
+        jobs.iter().map(|job| job.events().collect()).chain(cgroups.into_values()).collect();
+    // The kills of a kernel log with no dates have one time, and only their place tells their order.
+    let places: HashMap<_, _> = kills.iter().map(|&kill| ptr::from_ref(kill)).zip(0..).collect();
+    let place = |kill: &&Event| places[&ptr::from_ref(*kill)];
+    groups.iter_mut().for_each(|kills| kills.sort_by_key(place));
+    groups.sort_by_key(|kills| kills.last().map(place));
+    groups
 }
 
 /// Counts a cluster's kills by user, command and cause, without keeping them.
@@ -70,7 +74,8 @@ type TallyKey = (Option<u32>, Text, Option<Cause>);
 #[derive(Default)]
 pub(crate) struct TallyRow {
     pub kills: u64,
-    pub jobs: BTreeSet<u32>,
+    /// The id, cluster and name of each.
+    pub jobs: BTreeSet<(u32, Option<Text>, Option<Text>)>,
     /// Only its time and its job.
     pub latest: Event,
 }
@@ -80,7 +85,9 @@ impl Tally {
         self.nodes.insert(kill.node_name().into());
         let row = self.rows.entry((kill.uid(), kill.process_name(), kill.cause())).or_default();
         row.kills += 1;
-        row.jobs.extend(kill.job_id());
+        let job =
+            |slurm: &Slurm| Some((slurm.job_id?, slurm.cluster.clone(), slurm.job_name.clone()));
+        row.jobs.extend(kill.slurm.as_ref().and_then(job));
         if kill.timestamp >= row.latest.timestamp {
             let Event { timestamp, slurm, oomtrace, .. } = kill;
             row.latest = Event { timestamp, slurm, oomtrace, ..Event::default() };

@@ -54,10 +54,7 @@ pub fn commands<'a>(attempt: &Attempt<'a>) -> (Vec<(Command, BTreeSet<&'a Text>)
             let new =
                 || (Command { name: runs.name.clone(), ..Command::default() }, BTreeSet::new());
             let (total, steps) = by_name.entry(&runs.name).or_insert_with(new);
-            total.count = total.count.saturating_add(runs.count);
-            total.peak_bytes = total.peak_bytes.max(runs.peak_bytes);
-            total.cpu_seconds += runs.cpu_seconds;
-            total.wall_seconds += runs.wall_seconds;
+            total.add(runs);
             steps.extend(event.step());
         }
     }

@@ -1,9 +1,12 @@
 //! Keeps a line within what log pipelines pass whole.
 
-use super::{Event, Omitted};
+use super::{Event, Omitted, Oom};
 
 /// rsyslog cuts a message at 8 KiB. This leaves room for the header that it puts in front.
 pub const MAX_LINE_BYTES: usize = 7_800;
+
+/// The most rows that an array of an event has.
+pub const MAX_ROWS: usize = 48;
 
 impl Event {
     /// The event as JSON, without a newline.
@@ -13,7 +16,7 @@ impl Event {
 
     /// Drops rows from the end of each array, where the smallest are, until the line fits.
     pub fn fit(&mut self) {
-        for rows in [48, 32, 24, 16, 12, 8, 4, 1] {
+        for rows in [MAX_ROWS, 32, 24, 16, 12, 8, 4, 1] {
             self.keep(rows);
             if self.to_line().len() <= MAX_LINE_BYTES {
                 return;
@@ -28,14 +31,22 @@ impl Event {
 
     fn keep(&mut self, rows: usize) {
         keep(&mut self.commands, &mut self.commands_omitted, rows, |row| row.peak_bytes);
-        let Some(oom) = &mut self.oom else { return };
+        if let Some(oom) = &mut self.oom {
+            oom.keep(rows);
+        }
+    }
+}
+
+impl Oom {
+    /// Cuts the list of tasks to so many rows, and the other lists in proportion.
+    pub fn keep(&mut self, rows: usize) {
         let (half, quarter) = (rows.div_ceil(2), rows.div_ceil(4));
-        keep(&mut oom.tasks, &mut oom.tasks_omitted, rows, |row| row.used_bytes);
-        keep(&mut oom.processes, &mut oom.processes_omitted, half, |row| row.used_bytes);
-        keep(&mut oom.steps, &mut oom.steps_omitted, quarter, |row| row.used_bytes);
-        keep(&mut oom.commands, &mut oom.commands_omitted, quarter, |row| row.used_bytes);
-        keep(&mut oom.holders, &mut oom.holders_omitted, quarter, |row| row.used_bytes);
-        oom.mounts.truncate(quarter);
+        keep(&mut self.tasks, &mut self.tasks_omitted, rows, |row| row.used_bytes);
+        keep(&mut self.processes, &mut self.processes_omitted, half, |row| row.used_bytes);
+        keep(&mut self.steps, &mut self.steps_omitted, quarter, |row| row.used_bytes);
+        keep(&mut self.commands, &mut self.commands_omitted, quarter, |row| row.used_bytes);
+        keep(&mut self.holders, &mut self.holders_omitted, quarter, |row| row.used_bytes);
+        self.mounts.truncate(quarter);
     }
 }
 

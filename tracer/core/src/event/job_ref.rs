@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use super::{Event, Text};
+use super::{Event, Slurm, Text};
 
 /// A job as a person names it, perhaps with a step: `123`, `123.batch`, `123_7`, `123+1`,
 /// `123_7.0` or `StepId=123.0`.
@@ -49,7 +49,15 @@ impl JobRef {
     /// Whether the event is of this job, in any step. A bare id takes in every element of the
     /// array, and every component of the heterogeneous job, that has that id.
     pub fn matches(&self, event: &Event) -> bool {
-        let Some(slurm) = &event.slurm else { return false };
+        event.slurm.as_ref().is_some_and(|slurm| self.names(slurm))
+    }
+
+    /// As [`Self::matches`], but a claim to be an array's element is enough.
+    pub fn may_match(&self, event: &Event) -> bool {
+        event.slurm.as_ref().is_some_and(|slurm| self.names(slurm) || self.is_claimed_by(slurm))
+    }
+
+    pub(crate) fn names(&self, slurm: &Slurm) -> bool {
         let id = Some(self.id);
         match self.part {
             None => [slurm.job_id, slurm.array_job_id, slurm.het_job_id].contains(&id),
@@ -58,6 +66,13 @@ impl JobRef {
             }
             Some(Part::HetComponent(n)) => (slurm.het_job_id, slurm.het_offset) == (id, Some(n)),
         }
+    }
+
+    pub(crate) fn is_claimed_by(&self, slurm: &Slurm) -> bool {
+        slurm.unconfirmed.is_some_and(|claims| {
+            let element = claims.array_task_id.map(Part::ArrayElement);
+            claims.array_job_id == Some(self.id) && (self.part.is_none() || self.part == element)
+        })
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -124,7 +139,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{event::Slurm, seeded};
+    use crate::seeded;
 
     fn job(text: &str) -> JobRef {
         text.parse().unwrap()

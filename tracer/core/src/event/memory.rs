@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::Text;
+use super::{Newer, Text};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -65,16 +65,31 @@ pub struct Point {
 }
 
 /// Every process of one name that ran in a task.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Command {
     pub name: Text,
     pub count: u64,
+    /// How many of them died of a signal. Left out if none did.
+    pub signalled: Option<u64>,
     /// The highest anonymous and shared memory of any one of them.
     pub peak_bytes: u64,
     /// Summed over them.
     pub cpu_seconds: f64,
     /// Summed over them.
     pub wall_seconds: f64,
+}
+
+impl Command {
+    /// Adds more runs of the same command.
+    pub fn add(&mut self, more: &Self) {
+        self.count = self.count.saturating_add(more.count);
+        let signalled = self.signalled.unwrap_or(0).saturating_add(more.signalled.unwrap_or(0));
+        self.signalled = (signalled > 0).then_some(signalled);
+        self.peak_bytes = self.peak_bytes.max(more.peak_bytes);
+        self.cpu_seconds += more.cpu_seconds;
+        self.wall_seconds += more.wall_seconds;
+    }
 }
 
 /// The rows that an array leaves out. They are its smallest.
@@ -113,4 +128,7 @@ pub enum SlowdownCause {
     CacheThrashing,
     /// The programs do not fit, and move in and out of swap.
     Swapping,
+    #[serde(untagged)]
+    #[schemars(skip)]
+    Newer(Newer),
 }

@@ -5,20 +5,26 @@
 
 mod finding;
 mod fit;
+mod identity;
 mod job_ref;
 mod memory;
 mod mention;
+mod newer;
 mod oom;
+
 mod size;
 mod subject;
 mod text;
 
 pub use finding::{Finding, Status};
-pub use fit::MAX_LINE_BYTES;
+pub use fit::{MAX_LINE_BYTES, MAX_ROWS};
+pub(crate) use identity::agree;
+pub use identity::{JobIdentity, JobKind};
 use jiff::Timestamp;
 pub use job_ref::{JobRef, Part, is_step, number};
 pub use memory::{Command, Kinds, Memory, Omitted, Point, Slowdown, SlowdownCause};
 pub use mention::{Mention, MentionKind};
+pub use newer::Newer;
 pub use oom::{
     Cause, CommandTotal, Holder, Level, Mount, Oom, ProcessRow, StepRow, TaskRow, Trigger,
 };
@@ -26,7 +32,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 pub use size::{GIB, KIB, MIB, Size, TIB};
-pub use subject::{Exit, Parent, Process, Request, Run, Sender, SenderKind, Slurm, User};
+pub use subject::{
+    Exit, Parent, Process, Request, Run, Sender, SenderKind, Slurm, Unconfirmed, User,
+};
 pub use text::Text;
 
 /// The version of this format. Fields and kinds may be added within a version.
@@ -59,6 +67,9 @@ pub struct Event {
     pub commands_omitted: Option<Omitted>,
     /// How many processes of the task, step or job were killed for memory.
     pub oom_kills: Option<u64>,
+    /// In the summary of a job: how many of its `process_exit` and `near_limit` events were not
+    /// written, so as to bound its rate of lines. Left out if all were.
+    pub events_omitted: Option<u64>,
     pub lost: Option<Lost>,
     /// In `tracer_start`: what cannot be attributed or measured on this node, and the remedy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -106,6 +117,9 @@ pub enum Action {
     /// A running task, step or job, on request.
     #[default]
     Snapshot,
+    #[serde(untagged)]
+    #[schemars(skip)]
+    Newer(Newer),
 }
 
 #[skip_serializing_none]
@@ -117,7 +131,8 @@ pub struct Host {
     pub memory_bytes: Option<u64>,
 }
 
-/// What was dropped since the last `events_lost`.
+/// What was dropped since the last `events_lost`. If the event has a `slurm` or a `user`, the loss
+/// concerns only that job or that user.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lost {
     /// Records and events other than kills.
@@ -155,6 +170,9 @@ pub struct Oomtrace {
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     KernelLog,
+    #[serde(untagged)]
+    #[schemars(skip)]
+    Newer(Newer),
 }
 
 impl Event {
@@ -187,6 +205,12 @@ impl Event {
     /// The task within a Slurm step or within an `oomtrace run`.
     pub fn task(&self) -> Option<u32> {
         self.slurm.as_ref().and_then(|slurm| slurm.task).or(self.run.and_then(|run| run.task))
+    }
+
+    /// The id of the array or heterogeneous job that its job is, or may be, part of.
+    pub fn family(&self) -> Option<u32> {
+        let slurm = self.slurm.as_ref()?;
+        slurm.family().or_else(|| slurm.unconfirmed?.array_job_id)
     }
 
     /// Whether it is about a Slurm job or an `oomtrace run`.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Kinds, Omitted, Point, Slurm, Text, User};
+use super::{Kinds, Newer, Omitted, Point, Slurm, Text, User};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -73,6 +73,9 @@ pub enum Level {
     Cgroup,
     Numa,
     Node,
+    #[serde(untagged)]
+    #[schemars(skip)]
+    Newer(Newer),
 }
 
 #[derive(
@@ -89,6 +92,9 @@ pub enum Cause {
     OtherStep,
     /// What was full was not one of the job's own limits.
     OutsideJob,
+    #[serde(untagged)]
+    #[schemars(skip)]
+    Newer(Newer),
 }
 
 /// The process whose allocation failed.
@@ -137,15 +143,19 @@ pub struct ProcessRow {
     pub name: Text,
     pub step: Option<Text>,
     pub task: Option<u32>,
+    pub user: Option<User>,
     /// The MPI rank that its environment claims.
     pub rank: Option<u32>,
     /// Its anonymous and shared memory. A page that processes share counts for each.
     pub used_bytes: u64,
 }
 
+/// The processes of one name and one user.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CommandTotal {
     pub name: Text,
+    pub user: Option<User>,
     pub count: u64,
     /// Their sum, and within a task no more than the task holds, for they may share pages.
     pub used_bytes: u64,

@@ -1,18 +1,21 @@
 //! Whom an event is about.
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::Text;
+use super::{Newer, Text};
 
-/// `job_id`, `sluid`, `step`, `task` and `node` come from cgroups that root made. The rest comes
-/// from the job's own environment, so it is good only within one `user.id`.
+/// `job_id`, `sluid`, `cgroup_id`, `step`, `task` and `node` come from cgroups that root made. The
+/// rest comes from the job's own environment, so it is good only within one `user.id`.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Slurm {
     pub job_id: Option<u32>,
     pub sluid: Option<Text>,
+    /// Tells the job's cgroup on this node from any other that has had its name.
+    pub cgroup_id: Option<Text>,
     /// A number, `batch`, `extern` or `interactive`; `0+1` for part of a heterogeneous step.
     pub step: Option<Text>,
     /// The extern step and `task_special` have none.
@@ -24,6 +27,10 @@ pub struct Slurm {
     pub rank: Option<u32>,
     pub job_name: Option<Text>,
     pub cluster: Option<Text>,
+    /// When Slurm started this attempt. Slurm before 23.02 does not say.
+    #[serde(default)]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub start_time: Option<Timestamp>,
     pub array_job_id: Option<u32>,
     pub array_task_id: Option<u32>,
     /// With `het_offset`, the `123+1` of a heterogeneous job's component.
@@ -35,6 +42,23 @@ pub struct Slurm {
     pub node_list: Option<Text>,
     pub node_count: Option<u32>,
     pub request: Option<Request>,
+    pub unconfirmed: Option<Unconfirmed>,
+}
+
+impl Slurm {
+    /// The id of the array or heterogeneous job that it is part of.
+    pub fn family(&self) -> Option<u32> {
+        self.array_job_id.or(self.het_job_id)
+    }
+}
+
+/// What the environment says, but may have inherited from a job that submitted this one.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Unconfirmed {
+    pub array_job_id: Option<u32>,
+    pub array_task_id: Option<u32>,
+    pub restart_count: Option<u32>,
 }
 
 /// What the job asked for.
@@ -121,4 +145,7 @@ pub enum SenderKind {
     Kernel,
     /// A process. `slurmstepd` sends the signals of `scancel`, time limits and `OverMemoryKill`.
     Process,
+    #[serde(untagged)]
+    #[schemars(skip)]
+    Newer(Newer),
 }

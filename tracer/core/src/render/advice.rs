@@ -8,10 +8,10 @@ use super::{
 };
 use crate::{
     analysis::{
-        Attempt,
+        Job,
         advice::{self, Alternative, Fit, MARGIN_PERCENT, NextRun, Remedy, Room, Sizing},
     },
-    event::{Event, Size},
+    event::{Cause, Event, Size},
 };
 
 /// Advice for the first kill, and for the first of the others that needs another remedy.
@@ -19,6 +19,9 @@ pub fn after_kills(page: &mut Page, first: &Event, others: &[&Event], context: &
     page.end_block();
     if let Some(text) = remedy(first) {
         page.say(text);
+    }
+    if matches!(first.cause(), Some(Cause::Newer(_))) {
+        page.say("A newer oomtrace named the cause. Use that release for advice.");
     }
     let unlike = advice::with_another_remedy(first, others);
     if let Some((kill, text)) = unlike.and_then(|kill| Some((kill, remedy(kill)?))) {
@@ -145,8 +148,8 @@ fn alternative(kill: &Event) -> Option<String> {
     })
 }
 
-/// The request for next time. Each of `jobs` is the attempts of one job.
-pub fn after_a_run(page: &mut Page, jobs: &[&[Attempt]], who: &str, context: &Context) {
+/// The request for next time.
+pub fn after_a_run(page: &mut Page, jobs: &[Job], who: &str, context: &Context) {
     page.end_block();
     match NextRun::after(jobs) {
         None => return,

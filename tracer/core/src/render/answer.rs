@@ -3,31 +3,52 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Context, explanation, message, nodes,
+    Context, caveats, explanation, message, nodes,
     page::{Page, STRONG, styled},
-    phrase::{self, capital, count, join, or_blank},
+    phrase::{self, capital, count, is_plain, join, or_blank},
     report,
     rows::{self, Grouped},
 };
 use crate::{
-    analysis::{self, Attempt, Doubt, Verdict, aftermath::Failures, kills, totals},
+    analysis::{
+        self, Attempt, Doubt, Verdict, aftermath::Failures, kills, select::Selection, totals,
+    },
     event::{Event, JobRef, Mention, MentionKind, Text},
 };
 
 const MOST_ENDINGS: usize = 3;
 
-/// What was asked, and what else is known of it.
-pub struct Question<'a> {
-    pub job: &'a JobRef,
+/// What is known of a job besides its events.
+#[derive(Default)]
+pub struct Leads<'a> {
     /// What Slurm said in the text that named the job.
     pub said: &'a [Mention],
     /// Where Slurm says that the job ran, if that is not here.
     pub ran_on: Option<Text>,
 }
 
-pub fn answer(question: &Question, events: &[Event], context: &Context) -> String {
-    let job = question.job;
-    let attempts = analysis::attempts(events);
+pub fn answer(selection: &Selection, leads: &Leads, context: &Context) -> String {
+    let mut page = Page::default();
+    write(&mut page, selection, leads, context);
+    caveats::write(&mut page, "explain", selection, context);
+    page.finish()
+}
+
+/// The report on the job, or where to ask if it is unknown.
+pub fn report_on(selection: &Selection, leads: &Leads, context: &Context) -> String {
+    let mut page = Page::default();
+    match selection.is_known() {
+        true => report::write(&mut page, &selection.events, context),
+        false => unknown(&mut page, "report", &selection.asked, leads),
+    }
+    caveats::write(&mut page, "report", selection, context);
+    page.finish()
+}
+
+fn write(page: &mut Page, selection: &Selection, leads: &Leads, context: &Context) {
+    let Selection { asked: job, events, .. } = selection;
+    let attempts: Vec<_> =
+        analysis::jobs(events).into_iter().flat_map(|job| job.attempts).collect();
     let subject = join(
         [Some(format!("job {}", job.without_step())), job.step().map(|s| format!("step {s}"))],
         " ",
@@ -36,39 +57,22 @@ pub fn answer(question: &Question, events: &[Event], context: &Context) -> Strin
     let asked: Vec<_> = attempts.iter().flat_map(Attempt::events).filter(in_step).collect();
     let on = phrase::nodes(asked.iter().map(|event| event.node_name()));
 
-    let mut page = Page::default();
-    let verdict = Verdict::of(events, job.step());
+    let verdict = Verdict::of(selection);
     match &verdict {
-        Verdict::Killed => {
-            killed(&mut page, &subject, &asked, events, context);
-            return page.finish();
-        }
-        Verdict::Unknown if attempts.is_empty() => {
-            unknown(&mut page, "explain", question);
-            return page.finish();
-        }
+        Verdict::Killed => return killed(page, &subject, &asked, events, context),
+        Verdict::Unknown if attempts.is_empty() => return unknown(page, "explain", job, leads),
         Verdict::Unknown => {
             let steps = attempts.iter().flat_map(Attempt::events).filter_map(Event::step);
             let steps = phrase::list(steps.collect::<BTreeSet<_>>(), 8);
-            page.say(format!("Cannot tell: there is no record of {subject}. Steps on record: {steps}."));
+            page.say(format!(
+                "Cannot tell: there is no record of {subject}. Steps on record: {steps}."
+            ));
         }
         Verdict::Spared => page.say(format!(
             "{} in {subject} on {on}. It was watched throughout.",
             styled(STRONG, "Nothing was killed for memory")
         )),
-        Verdict::Open { doubt: Doubt::Running, .. } => page.say(format!(
-            "{} is still running, and so far has lost no process for memory on {on}.",
-            capital(&subject)
-        )),
-        Verdict::Open { doubt: Doubt::NoEnd, node } => page.say(format!(
-            "Cannot tell: the record of {subject} on {node} has no end. It may still be running, or \
-             oomtrace stopped watching."
-        )),
-        Verdict::Open { doubt: Doubt::Unwatched, node } => {
-            page.say(format!("Cannot tell: oomtrace was not watching {node} for all of {subject}."));
-            page.say("The kernel's log on that node may know:");
-            page.command("dmesg | oomtrace explain --kernel-log -");
-        }
+        Verdict::Open(doubt) => open(page, doubt, &subject, &on),
     }
 
     let elsewhere: u64 = attempts.iter().map(Attempt::kill_count).sum();
@@ -82,12 +86,11 @@ pub fn answer(question: &Question, events: &[Event], context: &Context) -> Strin
             let who = if attempts.len() > 1 { phrase::job(attempt.best_named()) } else { None };
             page.say(format!("{} {peaked}.", capital(who.as_deref().unwrap_or("it"))));
         }
-        nodes::unheard(&mut page, attempt);
+        nodes::unheard(page, attempt);
     }
     page.end_block();
-    what_did_happen(&mut page, &asked);
-    slurm_said(&mut page, question.said, verdict == Verdict::Spared);
-    page.finish()
+    what_did_happen(page, &asked);
+    slurm_said(page, leads.said, verdict == Verdict::Spared);
 }
 
 fn killed(page: &mut Page, subject: &str, asked: &[&Event], events: &[Event], context: &Context) {
@@ -104,21 +107,49 @@ fn killed(page: &mut Page, subject: &str, asked: &[&Event], events: &[Event], co
     }
 }
 
-/// The answer of `command` for a job that is unknown, or another user's.
-pub fn no_record(command: &str, question: &Question) -> String {
-    let mut page = Page::default();
-    unknown(&mut page, command, question);
-    page.finish()
+fn open(page: &mut Page, doubt: &Doubt, subject: &str, on: &str) {
+    let reason = match doubt {
+        Doubt::Running => {
+            let subject = capital(subject);
+            return page.say(format!(
+                "{subject} is still running, and so far has lost no process for memory on {on}."
+            ));
+        }
+        Doubt::Unwatched { node } => {
+            page.say(format!(
+                "Cannot tell: oomtrace was not watching {node} for all of {subject}."
+            ));
+            page.say("The kernel's log on that node may know:");
+            return page.command("dmesg | oomtrace explain --kernel-log -");
+        }
+        Doubt::NoEnd { node } => format!(
+            "the record of {subject} on {node} has no end. It may still be running, or oomtrace \
+             stopped watching"
+        ),
+        Doubt::Unread => format!("no kill is on record for {subject}, but not all could be read"),
+        Doubt::MissingAttempt(number) => format!(
+            "{subject} was requeued, and its attempt {number} is not on record. That may have run \
+             on another node, or before oomtrace started. The rest lost no process on {on}"
+        ),
+        Doubt::MaybeRequeued => format!(
+            "{subject} lost no process on {on}, but its environment counts an earlier attempt, \
+             which is not on record. It may have inherited that count from a job that submitted it"
+        ),
+        Doubt::PossibleElement => {
+            format!("the known elements of {subject} lost no process on {on}, but it may have more")
+        }
+    };
+    page.say(format!("Cannot tell: {reason}."));
 }
 
-fn unknown(page: &mut Page, command: &str, question: &Question) {
-    let job = question.job;
+/// For a job that is unknown, or another user's.
+fn unknown(page: &mut Page, command: &str, job: &JobRef, leads: &Leads) {
     page.say(format!(
         "Cannot tell: there is no record here of a job {job} that you may see. Each node keeps the \
          history of the jobs that ran on it while oomtrace was watching."
     ));
-    slurm_said(page, question.said, false);
-    ask_on(page, question.ran_on.as_ref(), &format!("{command} {job}"));
+    slurm_said(page, leads.said, false);
+    ask_on(page, leads.ran_on.as_ref(), &format!("{command} {job}"));
 }
 
 /// The answer for a text in which Slurm names no job.
@@ -132,7 +163,7 @@ pub fn no_job_named(said: &[Mention]) -> String {
 
 fn ask_on(page: &mut Page, nodes: Option<&Text>, arguments: &str) {
     // The name may come from a job's output, and the line is meant to be pasted into a shell.
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.,".contains(c);
+
     let nodes = nodes.filter(|nodes| nodes.chars().all(|c| is_plain(c) || "[]".contains(c)));
     page.end_block();
     page.say(if nodes.is_some() {

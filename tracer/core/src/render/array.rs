@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        Attempt,
+        Attempt, Job,
         array::{self, Bin, Element},
     },
     event::Size,
@@ -21,9 +21,8 @@ use crate::{
 
 const BAR_CELLS: usize = 24;
 
-/// Each of `jobs` is the attempts of one element.
-pub fn write(page: &mut Page, jobs: &[&[Attempt]], context: &Context) {
-    let attempts: Vec<_> = jobs.iter().copied().flatten().collect();
+pub fn write(page: &mut Page, jobs: &[Job], context: &Context) {
+    let attempts: Vec<_> = jobs.iter().flat_map(|job| &job.attempts).collect();
     let elements = array::elements(jobs);
 
     let id = attempts.iter().find_map(|attempt| attempt.detail(|slurm| slurm.array_job_id));

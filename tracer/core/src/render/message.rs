@@ -36,6 +36,7 @@ fn what_happened(event: &Event) -> String {
             let process = phrase::process(event);
             format!("{process} was killed, out of memory{}{}", or_blank(full), or_blank(cause))
         }
+        Action::Newer(_) => "an event of a newer oomtrace".into(),
         Action::NearLimit => join([Some("near the limit".into()), using], ", "),
         Action::Slowdown => event.slowdown.as_ref().map_or("slowed by its limit".into(), slowdown),
         Action::ProcessExit => {
@@ -43,7 +44,8 @@ fn what_happened(event: &Event) -> String {
             join([Some(format!("{} {ending}", phrase::process(event))), peak], ", ")
         }
         Action::TaskEnd | Action::StepEnd | Action::JobEnd => {
-            join([Some("ended".into()), peak, kills, partial], ", ")
+            let omitted = event.events_omitted.map(|n| format!("{} left out", count(n, "event")));
+            join([Some("ended".into()), peak, kills, partial, omitted], ", ")
         }
         Action::Snapshot => join([Some("running".into()), using, peak, kills, partial], ", "),
         Action::EventsLost => {
@@ -68,6 +70,7 @@ pub fn slowdown(slowdown: &Slowdown) -> String {
         SlowdownCause::CacheThrashing => {
             format!("thrashed its file cache at the limit for {time}{reread}")
         }
+        SlowdownCause::Newer(_) => format!("was slowed by its limit for {time}{reread}"),
         SlowdownCause::Swapping => format!("swapped at the limit for {time}{reread}"),
     }
 }

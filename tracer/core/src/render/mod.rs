@@ -5,6 +5,7 @@
 mod advice;
 mod answer;
 mod array;
+mod caveats;
 mod chart;
 pub mod doctor;
 mod explanation;
@@ -25,12 +26,12 @@ pub mod top;
 pub mod usage;
 mod victim;
 
-pub use answer::{Question, answer, no_job_named, no_record};
+pub use answer::{Leads, answer, no_job_named, report_on};
 pub use explanation::explanation;
 use jiff::tz::TimeZone;
 pub use listing::{logged_kills, recent_kills, tally};
 pub use live::Live;
-pub use message::message;
+pub use message::{about, message};
 pub use report::report;
 
 use crate::event::Text;

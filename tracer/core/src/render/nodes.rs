@@ -24,7 +24,9 @@ const MOST_ROWS: usize = 4;
 /// How near the other nodes of the victim's job were.
 pub fn beside_a_kill(page: &mut Page, kill: &Event, events: &[Event]) {
     let is_victims = |attempt: &&Attempt| attempt.events().any(|event| std::ptr::eq(event, kill));
-    if let Some(attempt) = analysis::attempts(events).iter().find(is_victims) {
+    if let Some(attempt) =
+        analysis::jobs(events).iter().flat_map(|job| &job.attempts).find(is_victims)
+    {
         write(page, attempt);
     }
 }

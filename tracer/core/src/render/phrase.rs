@@ -5,7 +5,7 @@ use std::{
     fmt::Display,
 };
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use nix::sys::signal::Signal;
 
 use super::Context;
@@ -79,10 +79,13 @@ pub fn duration(duration: SignedDuration) -> String {
 
 /// The local time in a `strftime` format, or the stamp of a kernel log that gave no full date.
 pub fn time(event: &Event, format: &str, context: &Context) -> Option<String> {
-    let local =
-        || event.timestamp.to_zoned_datetime(context.zone.clone()).strftime(format).to_string();
+    let local = || local_time(event.timestamp, format, context);
     let time = event.oomtrace.log_stamp.as_ref().map_or_else(local, Text::to_string);
     Some(time).filter(|time| !time.is_empty())
+}
+
+pub fn local_time(time: Timestamp, format: &str, context: &Context) -> String {
+    time.to_zoned_datetime(context.zone.clone()).strftime(format).to_string()
 }
 
 /// `a, b and c`, with no more than `most` named.
@@ -221,7 +224,12 @@ pub fn ending(event: &Event) -> Option<String> {
             let name = sender.name.as_ref().map_or("another process".into(), name);
             format!(" from {name}{}", aside([pid, uid]))
         }
-        None => String::new(),
+        Some((SenderKind::Newer(_), _)) | None => String::new(),
     };
     Some(format!("died of {}{from}", signal(*number)))
+}
+
+/// Whether a shell takes the character as it is.
+pub fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-_.,".contains(c)
 }

@@ -1,5 +1,7 @@
 //! A job's peaks by step, task and command.
 
+use std::slice;
+
 use anstyle::Style;
 
 use super::{
@@ -14,7 +16,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        self, Attempt,
+        self, Attempt, Job,
         totals::{self, StepTotal},
     },
     event::{Action, Event, Size},
@@ -28,19 +30,21 @@ const MOST_EARLIER_ATTEMPTS: usize = 4;
 /// Reports on the job, array or `oomtrace run` that the events tell of.
 pub fn report(events: &[Event], context: &Context) -> String {
     let mut page = Page::default();
-    let attempts = analysis::attempts(events);
-    let jobs: Vec<_> =
-        attempts.chunk_by(|a, b| a.best_named().job_id() == b.best_named().job_id()).collect();
-    if jobs.len() > 1 && attempts.iter().any(|job| job.detail(|s| s.array_job_id).is_some()) {
-        array::write(&mut page, &jobs, context);
-    } else {
-        jobs.iter().for_each(|attempts| job(&mut page, attempts, context));
-    }
+    write(&mut page, events, context);
     page.finish()
 }
 
-fn job(page: &mut Page, attempts: &[Attempt], context: &Context) {
-    let Some((last, earlier)) = attempts.split_last() else { return };
+pub fn write(page: &mut Page, events: &[Event], context: &Context) {
+    let jobs = analysis::jobs(events);
+    if jobs.len() > 1 && jobs.iter().any(|job| job.last().detail(|it| it.array_job_id).is_some()) {
+        array::write(page, &jobs, context);
+    } else {
+        jobs.iter().for_each(|it| job(page, it, context));
+    }
+}
+
+fn job(page: &mut Page, job: &Job, context: &Context) {
+    let Some((last, earlier)) = job.attempts.split_last() else { return };
     page.end_block();
     headline(page, last);
     nodes::write(page, last);
@@ -57,7 +61,7 @@ fn job(page: &mut Page, attempts: &[Attempt], context: &Context) {
         page.fact(&format!("Attempt {number}"), text);
     }
     let who = phrase::the_job(last.best_named());
-    advice::after_a_run(page, &[attempts], who, context);
+    advice::after_a_run(page, slice::from_ref(job), who, context);
 }
 
 /// `peaked at 11 GiB of its 110 GiB (10%)`

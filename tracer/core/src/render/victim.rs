@@ -66,6 +66,7 @@ pub fn cause_in_brief(cause: Cause) -> &'static str {
         Cause::Kernel => "kernel memory",
         Cause::OtherStep => "other steps",
         Cause::OutsideJob => "outside the job",
+        Cause::Newer(_) => "newer cause",
     }
 }
 
@@ -99,6 +100,7 @@ fn why(kill: &Event, oom: &Oom) -> Option<String> {
             let who = if names.len() == 1 { "Another step" } else { "Other steps" };
             format!("{who} ({}) held {}.", phrase::list(names, 4), held(bytes))
         }
+        Cause::Newer(_) => return None,
         Cause::OutsideJob if !kill.in_a_job() => return None,
         Cause::OutsideJob => {
             let job = the_job(kill);

@@ -7,7 +7,7 @@ use oomtrace_core::event::{Action, Event, Finding, MIB, Size, Status, Text};
 
 use crate::{
     cli::run::{self, Plan},
-    trace::{Options, Target, Tracer},
+    trace::{Checkpoint, Options, Target, Tracer},
 };
 
 const LIMIT: Size = Size(32 * MIB);
@@ -22,7 +22,8 @@ pub fn probes(options: &Options) -> Vec<Finding> {
     let attach = || -> Result<_> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _context = runtime.enter();
-        let tracer = Tracer::start(options, Target::Run("oomtrace-doctor".into()))?;
+        let tracer =
+            Tracer::start(options, Target::Run("oomtrace-doctor".into()), Checkpoint::default())?;
         let attached = format!("Every probe attached, sampling from {}", tracer.charge_hook());
         let limit = |note: &Text| Finding {
             status: Status::Warning,

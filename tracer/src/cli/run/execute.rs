@@ -1,6 +1,6 @@
 //! Runs a command under a limit with no Slurm, and traces it.
 
-use std::process::ExitStatus;
+use std::process::{self, ExitStatus};
 
 use anyhow::Result;
 use nix::{
@@ -15,11 +15,8 @@ use super::{
     task::{self, Plan},
 };
 use crate::{
-    host::{
-        cgroup::Hierarchy,
-        sandbox::{self, Sandbox},
-    },
-    trace::{Options, Target, Tracer},
+    host::{cgroup::Hierarchy, sandbox::Sandbox, slurm::path::run_name},
+    trace::{Checkpoint, Options, Target, Tracer},
 };
 
 /// Hands over each event as it comes, and returns how each task ended. Call it before any thread
@@ -32,8 +29,8 @@ pub fn execute(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let signals = Signals::catch()?;
-        let name = sandbox::name();
-        let mut tracer = Tracer::start(options, Target::Run(name.clone()))?;
+        let name = run_name(process::id());
+        let mut tracer = Tracer::start(options, Target::Run(name.clone()), Checkpoint::default())?;
         let sandbox = Sandbox::create(Hierarchy::find()?, &name, plan.limit)?;
         if sandbox.lacks_room_for(plan.limit) {
             tracer.wait_for_victims();

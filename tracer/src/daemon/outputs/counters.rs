@@ -20,9 +20,9 @@ impl Counters {
         use {Cause::*, Level::*};
         // A counter that is born at 1 shows no increase, and so the first kill would raise no alert.
         let causes = [OneProcess, ManyProcesses, Tmpfs, DirtyCache, Kernel, OtherStep, OutsideJob];
-        let series = [Step, Job, Cgroup, Numa, Node]
-            .into_iter()
-            .flat_map(|level| causes.map(|cause| ((Some(level), Some(cause)), 0)));
+        let levels = [Step, Job, Cgroup, Numa, Node].map(Some).into_iter().chain([None]);
+        let causes = || causes.map(Some).into_iter().chain([None]);
+        let series = levels.flat_map(|level| causes().map(move |cause| ((level, cause), 0)));
         Self {
             started: Timestamp::now(),
             events: 0,

@@ -1,10 +1,12 @@
 //! Hands events from the tracer's loop to a thread that may block, in bounded memory.
 //!
-//! Kills have room of their own, so routine events cannot crowd them out. What does not fit is
-//! counted, and becomes an `events_lost` once the thread has caught up.
+//! Kills have room of their own, so routine events cannot crowd them out. A user may hold as many
+//! places as are free, so there is always room for another. What does not fit is counted, and
+//! becomes an `events_lost` of that user's once the thread has caught up.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, HashMap, VecDeque},
+    mem,
     sync::{Arc, Condvar, Mutex, MutexGuard},
     thread,
     time::Instant,
@@ -15,9 +17,9 @@ use jiff::Timestamp;
 use oomtrace_core::event::{Action, Event, Lost};
 use tokio::sync::Notify;
 
-/// Enough for every task of a full node to end at once.
-const ROUTINE_ROOM: usize = 8192;
-const VITAL_ROOM: usize = 4096;
+/// Half of it is enough for every task of a full node to end at once.
+const ROUTINE_ROOM: usize = 16_384;
+const VITAL_ROOM: usize = 12_288;
 const BATCH: usize = 512;
 
 #[derive(Clone, Default)]
@@ -34,7 +36,9 @@ struct Shared {
 struct State {
     events: VecDeque<Arc<Event>>,
     vital: usize,
-    gap: Option<Dropped>,
+    /// The places that each user holds, for vital events and for others.
+    held: HashMap<(Option<u32>, bool), usize>,
+    dropped: BTreeMap<Option<u32>, Dropped>,
     lost: Lost,
     closed: bool,
     finished: bool,
@@ -43,7 +47,7 @@ struct State {
 struct Dropped {
     start: Timestamp,
     end: Timestamp,
-    lost_before: Lost,
+    lost: Lost,
 }
 
 fn is_vital(event: &Event) -> bool {
@@ -69,16 +73,19 @@ impl Queue {
     /// Never waits for the thread.
     pub fn push(&self, event: &Arc<Event>) {
         let mut state = self.state();
-        let has_room = match is_vital(event) {
-            true => state.vital < VITAL_ROOM,
-            false => state.events.len() - state.vital < ROUTINE_ROOM,
+        let holder = (event.uid(), is_vital(event));
+        let free = match is_vital(event) {
+            true => VITAL_ROOM - state.vital,
+            false => ROUTINE_ROOM - (state.events.len() - state.vital),
         };
+        let has_room = state.held.get(&holder).copied().unwrap_or(0) < free;
         if state.finished {
             return;
         } else if !has_room {
             return state.lose(event);
         }
         state.vital += usize::from(is_vital(event));
+        *state.held.entry(holder).or_default() += 1;
         state.events.push_back(event.clone());
         if state.events.len() == 1 {
             drop(state);
@@ -98,8 +105,12 @@ impl Queue {
     pub fn done(&self, batch: &[Arc<Event>]) {
         let mut state = self.state();
         state.events.drain(..batch.len());
-        state.vital -= batch.iter().filter(|event| is_vital(event)).count();
-        if state.gap.is_some() && state.events.len() <= BATCH {
+        for event in batch {
+            state.vital -= usize::from(is_vital(event));
+            state.held.entry((event.uid(), is_vital(event))).and_modify(|held| *held -= 1);
+        }
+        state.held.retain(|_, held| *held > 0);
+        if !state.dropped.is_empty() && state.events.len() <= BATCH {
             self.0.caught_up.notify_one();
         }
     }
@@ -118,27 +129,19 @@ impl Queue {
         self.state().lost
     }
 
-    /// Waits until the thread has caught up after a loss, and returns [`Self::take_loss`].
-    pub async fn loss(&self) -> Event {
-        loop {
-            self.0.caught_up.notified().await;
-            if let Some(event) = self.take_loss() {
-                return event;
-            }
-        }
+    /// Waits until the thread has caught up after a loss. Call [`Self::take_losses`] next.
+    pub async fn caught_up(&self) {
+        self.0.caught_up.notified().await;
     }
 
-    /// An `events_lost`, not yet stamped, for what was dropped since the last one.
-    pub fn take_loss(&self) -> Option<Event> {
-        let mut state = self.state();
-        let Dropped { start, end, lost_before } = state.gap.take()?;
-        let mut event = Event::new(Action::EventsLost, Timestamp::now());
-        (event.event.start, event.event.end) = (Some(start), Some(end));
-        event.lost = Some(Lost {
-            records: state.lost.records - lost_before.records,
-            kills: state.lost.kills - lost_before.kills,
-        });
-        Some(event)
+    /// An `events_lost`, not yet stamped, for each user whose events were dropped since the last.
+    pub fn take_losses(&self) -> Vec<Event> {
+        let loss = |(uid, Dropped { start, end, lost }): (Option<u32>, _)| {
+            let mut event = Event::new(Action::EventsLost, Timestamp::now());
+            (event.event.start, event.event.end) = (Some(start), Some(end));
+            Event { user: uid.map(Into::into), lost: Some(lost), ..event }
+        };
+        mem::take(&mut self.state().dropped).into_iter().map(loss).collect()
     }
 
     /// Gives the thread until `deadline` to finish. Returns how many events it left undone.
@@ -158,12 +161,15 @@ impl Queue {
 
 impl State {
     fn lose(&mut self, event: &Event) {
-        let (time, lost_before) = (event.timestamp, self.lost);
-        let gap = self.gap.get_or_insert(Dropped { start: time, end: time, lost_before });
-        (gap.start, gap.end) = (gap.start.min(time), gap.end.max(time));
-        match event.action() {
-            Action::OomKill => self.lost.kills += 1,
-            _ => self.lost.records += 1,
+        let time = event.timestamp;
+        let none = Dropped { start: time, end: time, lost: Lost::default() };
+        let dropped = self.dropped.entry(event.uid()).or_insert(none);
+        (dropped.start, dropped.end) = (dropped.start.min(time), dropped.end.max(time));
+        for lost in [&mut dropped.lost, &mut self.lost] {
+            match event.action() {
+                Action::OomKill => lost.kills += 1,
+                _ => lost.records += 1,
+            }
         }
     }
 }
@@ -171,33 +177,32 @@ impl State {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::history::testing::event;
 
-    fn push(queue: &Queue, action: Action, count: usize) {
-        for second in 0..count {
-            let time = Timestamp::from_second(second as i64).unwrap();
-            queue.push(&Arc::new(Event::new(action, time)));
-        }
+    fn push(queue: &Queue, action: Action, uid: u32, count: usize) {
+        (0..count).for_each(|second| queue.push(&Arc::new(event(action, 1, uid, second as i64))));
     }
 
     #[test]
-    fn routine_events_cannot_crowd_out_a_kill() {
+    fn a_flood_crowds_out_neither_a_kill_nor_another_user() {
         let queue = Queue::default();
-        push(&queue, Action::ProcessExit, ROUTINE_ROOM + 7);
-        push(&queue, Action::OomKill, 1);
-        assert_eq!(queue.waiting().last().unwrap().action(), Action::OomKill);
-        assert_eq!(queue.lost(), Lost { records: 7, kills: 0 });
+        push(&queue, Action::ProcessExit, 1000, ROUTINE_ROOM);
+        push(&queue, Action::OomKill, 1000, 1);
+        push(&queue, Action::TaskEnd, 1001, 4096);
+        assert_eq!(queue.lost(), Lost { records: ROUTINE_ROOM as u64 / 2, kills: 0 });
     }
 
     #[tokio::test]
-    async fn a_loss_is_stated_once_when_the_way_clears() {
+    async fn a_loss_is_stated_once_when_the_way_clears_and_names_its_user() {
         let queue = Queue::default();
-        push(&queue, Action::OomKill, VITAL_ROOM + 3);
+        push(&queue, Action::OomKill, 1000, VITAL_ROOM / 2 + 3);
         while !queue.waiting().is_empty() {
             queue.done(&queue.peek().unwrap());
         }
-        let Event { lost, event, .. } = queue.loss().await;
-        assert_eq!(lost, Some(Lost { records: 0, kills: 3 }));
-        assert_eq!(event.end.unwrap().as_second() - event.start.unwrap().as_second(), 2);
-        assert_eq!(queue.take_loss(), None);
+        queue.caught_up().await;
+        let [loss] = &queue.take_losses()[..] else { panic!("not one loss") };
+        assert_eq!((loss.lost, loss.uid()), (Some(Lost { records: 0, kills: 3 }), Some(1000)));
+        assert_eq!(loss.event.end.unwrap().as_second() - loss.start().as_second(), 2);
+        assert_eq!(queue.take_losses(), []);
     }
 }

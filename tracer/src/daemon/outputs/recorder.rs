@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use nix::unistd::{AccessFlags, access};
 use oomtrace_core::event::{Action, Event};
 
 use crate::{
@@ -38,7 +39,7 @@ impl Recorder {
     pub fn start(dir: &Path, bounds: Bounds) -> Result<Self> {
         let path = dir.join("history.db");
         if let Err(error) = make_dir(dir)
-            && error.kind() != ErrorKind::StorageFull
+            && !matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::ReadOnlyFilesystem)
         {
             let dir = dir.display();
             return Err(error)
@@ -51,7 +52,7 @@ impl Recorder {
     }
 
     /// All that is recorded so far, and the snapshots, as `uid` may see it.
-    pub fn for_user(&self, uid: u32, snapshots: Vec<Event>) -> UserHistory {
+    pub fn for_user(&self, uid: u32, snapshots: Vec<Arc<Event>>) -> UserHistory {
         UserHistory::new(self.path.clone(), self.queue.waiting(), uid, snapshots)
     }
 }
@@ -100,13 +101,26 @@ impl Writer {
         let path = self.path.display();
         match (&outcome, self.failing) {
             (Err(error), false) => log::warn!(
-                "cannot write {path}: {error:#}; events wait in memory, so make room or lower --store-size"
+                "cannot write {path}: {error:#}; events wait in memory, so {}",
+                self.remedy(error)
             ),
             (Ok(()), true) => log::warn!("{path} can be written again"),
             _ => {}
         }
         self.failing = outcome.is_err();
+        // SQLite opens a file that it cannot write for reading, and never tries again.
+        self.store.take_if(|_| outcome.as_ref().is_err_and(store::is_read_only));
         outcome.is_ok()
+    }
+
+    /// SQLite gives one error for a file that it cannot make, whatever the reason.
+    fn remedy(&self, error: &anyhow::Error) -> &'static str {
+        let nearest = self.path.ancestors().find(|path| path.exists()).unwrap_or(".".as_ref());
+        if store::is_read_only(error) || access(nearest, AccessFlags::W_OK).is_err() {
+            "make it writable, or choose another --state-dir"
+        } else {
+            "make room or lower --store-size"
+        }
     }
 
     fn open(&mut self) -> Result<&Store> {
@@ -124,7 +138,9 @@ impl Writer {
         self.store = None;
         let aside = store::set_aside(&self.path)?;
         let (path, aside) = (self.path.display(), aside.display());
-        log::warn!("{path} is damaged ({damage}): set it aside as {aside} and began a new history");
+        log::warn!(
+            "{path} is damaged or unusable ({damage}): set it aside as {aside} and began a new history"
+        );
         // The new history vouches only for the time from now on.
         let now = Timestamp::now();
         let start = self

@@ -18,7 +18,7 @@ use nix::{
 use oomtrace_core::{event::Event, render::Live};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{daemon::outputs::queue::Queue, host};
+use crate::{daemon::outputs::queue::Queue, host, trace::Tracer};
 
 const RETRY: Duration = Duration::from_millis(250);
 /// How long output that is blocked may delay an exit.
@@ -53,6 +53,23 @@ impl Stream {
 
     pub fn send(&self, event: impl Into<Arc<Event>>) {
         self.0.push(&event.into());
+    }
+
+    /// Waits for the tracer's next events, and meanwhile states what the stream has dropped.
+    /// Nothing is lost if the wait is cancelled.
+    pub async fn next(&self, tracer: &mut Tracer) -> Result<Vec<Event>> {
+        loop {
+            tokio::select! {
+                // Events that have their numbers must go out before a loss gets the next.
+                biased;
+                events = tracer.next() => return events,
+                () = self.0.caught_up() => self.state_losses(tracer),
+            }
+        }
+    }
+
+    pub fn state_losses(&self, tracer: &mut Tracer) {
+        self.0.take_losses().into_iter().for_each(|loss| self.send(tracer.stamp(loss)));
     }
 
     /// Waits for what is queued to be written, but not for long.

@@ -19,7 +19,7 @@ use crate::host::slurm::path::{Place, Role};
 
 impl Report {
     /// All of the event but its envelope.
-    pub fn describe(&self, kill: &Kill, event: Event) -> Event {
+    pub fn describe(&self, kill: &Kill, mut event: Event) -> Event {
         let victim = &kill.victim;
         let is_first = self.victims().first().is_some_and(|first| first.position == kill.position);
         let named = self.scene.as_ref().and_then(|scene| scene.victim_cgroup.as_ref());
@@ -41,9 +41,9 @@ impl Report {
             kinds: victim.kinds,
             ..Memory::default()
         });
+        place.iter().for_each(|place| place.label(&mut event));
         Event {
-            slurm: place.as_ref().map(Place::to_slurm),
-            user: place.as_ref().and_then(|place| place.uid).or(uid).map(Into::into),
+            user: event.user.or(uid.map(Into::into)),
             process: Some(process),
             memory,
             oom: Some(self.oom(victim, place.as_ref())),
@@ -120,17 +120,20 @@ impl Report {
             return;
         };
         let others = self.rows.iter().filter(|row| row.thread != victim.thread);
-        let row = |pid, name: &Text, used_bytes| ProcessRow {
+        let row = |pid, name: &Text, uid: Option<u32>, used_bytes| ProcessRow {
             pid,
+            user: uid.map(Into::into),
             name: name.clone(),
             used_bytes,
             ..ProcessRow::default()
         };
-        oom.processes =
-            others.map(|other| row(other.pid, &other.name, self.bytes(other.used_pages))).collect();
+        oom.processes = others
+            .map(|other| row(other.pid, &other.name, Some(other.uid), self.bytes(other.used_pages)))
+            .collect();
         oom.processes.sort_by_key(|row| Reverse(row.used_bytes));
         let (step, task) = place.map_or((None, None), |place| (place.step.clone(), place.task));
-        let own = row(self.pid(victim.thread), &victim.name, used_bytes);
+        let uid = victim.uid.or(self.row(victim.thread).map(|row| row.uid));
+        let own = row(self.pid(victim.thread), &victim.name, uid, used_bytes);
         oom.processes.insert(0, ProcessRow { step, task, ..own });
 
         let mut commands = BTreeMap::<&Text, CommandTotal>::new();

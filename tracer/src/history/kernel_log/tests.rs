@@ -107,7 +107,10 @@ fn a_whole_report_gives_the_job_the_limit_the_trigger_and_the_cause() {
         [100 * MIB, 95 * MIB, 3 * MIB]
     );
     assert_eq!(oom["trigger"], json!({"pid": 811, "name": "solver"}));
-    assert_eq!(oom["processes"][1], json!({"pid": 811, "name": "solver", "used_bytes": 15 * MIB}));
+    assert_eq!(
+        oom["processes"][1],
+        json!({"pid": 811, "name": "solver", "user": {"id": "1000"}, "used_bytes": 15 * MIB})
+    );
 }
 
 #[test]

@@ -8,27 +8,13 @@ use anyhow::Result;
 use oomtrace_core::event::{MIB, Size};
 
 use self::systemd::SystemdScope;
-use crate::host::cgroup::{self, Hierarchy};
+use crate::host::{
+    cgroup::{self, Hierarchy},
+    slurm::path::run_pid,
+};
 
-/// A run's cgroup is named by this and the pid of its `oomtrace`.
-const PREFIX: &str = "oomtrace-run-";
 /// The most that the tracer and its maps take of the caller's limit.
 const TRACER_BYTES: u64 = 64 * MIB;
-
-/// The name of the cgroup for this process's run.
-pub(crate) fn name() -> String {
-    format!("{PREFIX}{}", process::id())
-}
-
-/// Whether a cgroup of this name is a run's.
-pub(crate) fn is_run(name: &str) -> bool {
-    owner(name).is_some()
-}
-
-/// The pid of the `oomtrace` that made the cgroup of this name.
-fn owner(name: &str) -> Option<u32> {
-    name.strip_prefix(PREFIX)?.parse().ok()
-}
 
 /// Dropping it kills what is left in it and removes it.
 pub struct Sandbox {
@@ -85,14 +71,17 @@ impl Sandbox {
         for run in self.runs() {
             let is_alive =
                 |pid| pid != process::id() && Path::new(&format!("/proc/{pid}")).exists();
-            if !owner(cgroup::name(&run)).is_some_and(is_alive) {
+            if !run_pid(cgroup::name(&run)).is_some_and(is_alive) {
                 self.hierarchy.remove(&run).ok();
             }
         }
     }
 
     fn runs(&self) -> impl Iterator<Item = String> {
-        self.hierarchy.children(&self.parent).into_iter().filter(|run| is_run(cgroup::name(run)))
+        self.hierarchy
+            .children(&self.parent)
+            .into_iter()
+            .filter(|run| run_pid(cgroup::name(run)).is_some())
     }
 
     fn remove(&self) -> Result<()> {

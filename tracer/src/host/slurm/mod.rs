@@ -1,7 +1,8 @@
 //! What Slurm has put on this machine: cgroup paths, settings and jobs' environments.
 
 pub mod config;
+pub mod controller;
 pub mod environment;
-pub mod nodes;
+
 pub mod path;
 pub mod titles;

@@ -6,7 +6,9 @@
 //! Anything may come before, as in a container, and a job may make more below. Any user with a
 //! delegated subtree can make such a path, so the caller must check that root made the job's folder.
 
-use oomtrace_core::event::{Slurm, Text, is_step, number};
+use oomtrace_core::event::{Event, JobIdentity, JobKind, Slurm, Text, is_step, number};
+
+const RUN_PREFIX: &str = "oomtrace-run-";
 
 /// Where in a job a cgroup lies.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,6 +30,8 @@ pub struct Place {
 pub enum Role {
     #[default]
     Job,
+    /// The cgroup of an `oomtrace run`, which has tasks and no steps.
+    Run,
     Step,
     /// On cgroup v2, the part of a step that holds its tasks and carries its limit.
     StepUser,
@@ -54,6 +58,14 @@ impl Place {
         Some(names[at + 1..].iter().fold(place, |place, name| place.child(name)))
     }
 
+    /// The place of the cgroup of a job or of an `oomtrace run`, and of no cgroup below one.
+    pub fn of_job(path: &str) -> Option<Self> {
+        let run =
+            || Self { job_depth: path.matches('/').count(), role: Role::Run, ..Self::default() };
+        let slurms = || Self::parse(path).filter(|place| place.role == Role::Job);
+        run_pid(path.rsplit('/').next()?).map(|_| run()).or_else(slurms)
+    }
+
     /// The place of the cgroup `name` directly below this one.
     pub fn child(&self, name: &str) -> Self {
         let mut child = Self { role: Role::Inner, ..self.clone() };
@@ -64,7 +76,9 @@ impl Place {
             (Role::Step, "user") => child.role = Role::StepUser,
             (Role::Step, "slurm") => child.role = Role::StepDaemon,
             // The number that Slurm gives a task of the extern step is not a rank.
-            (Role::Step | Role::StepUser, _) if self.step.as_deref() != Some("extern") => {
+            (Role::Run | Role::Step | Role::StepUser, _)
+                if self.step.as_deref() != Some("extern") =>
+            {
                 if let Some(task) = number(name, "task_") {
                     (child.role, child.task) = (Role::Task, Some(task));
                 }
@@ -74,25 +88,30 @@ impl Place {
         child
     }
 
-    /// As [`Self::child`] within an `oomtrace run`, which has tasks and no steps.
-    pub fn run_child(&self, name: &str) -> Self {
-        match number(name, "task_").filter(|_| self.role == Role::Job) {
-            Some(task) => Self { role: Role::Task, task: Some(task), ..self.clone() },
-            None => Self { role: Role::Inner, ..self.clone() },
-        }
+    /// What the path alone says of which job this is.
+    pub fn identity(&self) -> JobIdentity {
+        let Self { job_id, sluid, node, uid, .. } = self.clone();
+        let kind = match job_id.is_some() || sluid.is_some() {
+            true => JobKind::Slurm(Slurm { job_id, sluid, node, ..Slurm::default() }.into()),
+            false => JobKind::Run,
+        };
+        JobIdentity { kind, owner: uid }
     }
 
-    /// What the path alone says of whose the cgroup is.
-    pub fn to_slurm(&self) -> Slurm {
-        Slurm {
-            job_id: self.job_id,
-            sluid: self.sluid.clone(),
-            step: self.step.clone(),
-            task: self.task,
-            node: self.node.clone(),
-            ..Slurm::default()
-        }
+    /// Makes the event one of this place, as far as the path tells.
+    pub fn label(&self, event: &mut Event) {
+        self.identity().label(event, self.step.clone(), self.task);
     }
+}
+
+/// The name of the cgroup of the `oomtrace run` with this pid.
+pub fn run_name(pid: u32) -> String {
+    format!("{RUN_PREFIX}{pid}")
+}
+
+/// The pid of the `oomtrace run` that made the cgroup of this name.
+pub fn run_pid(name: &str) -> Option<u32> {
+    number(name, RUN_PREFIX)
 }
 
 /// The job id in the title that `slurmstepd` gives itself, such as `slurmstepd: [3385.0]`.
@@ -167,18 +186,18 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded())]
+            #![proptest_config(seeded())]
 
-        #[test]
-        fn nothing_that_a_job_makes_below_its_task_changes_whose_it_is(
-            above in "(/[a-z.]{1,9}){0,4}",
-            job in prop_oneof![Just(SLUID), Just("job_71")],
-            below in "(/(job_9|step_9|task_9|user|slurm|.{1,9})){0,5}",
-        ) {
-            let task = format!("{above}/{job}/step_2/user/task_3");
-            let whose = |path: &str| Place::parse(path).unwrap().to_slurm();
-            prop_assert_eq!(whose(&task).task, Some(3));
-            prop_assert_eq!(whose(&format!("{task}{below}")), whose(&task));
+            #[test]
+            fn nothing_that_a_job_makes_below_its_task_changes_whose_it_is(
+                above in "(/[a-z.]{1,9}){0,4}",
+                job in prop_oneof![Just(SLUID), Just("job_71")],
+                below in "(/(job_9|step_9|task_9|user|slurm|.{1,9})){0,5}",
+            ) {
+                let task = format!("{above}/{job}/step_2/user/task_3");
+                let whose = |path: &str| Place::parse(path).map(|it| (it.identity(), it.step, it.task)).unwrap();
+    prop_assert_eq!(whose(&task).2, Some(3));
+                prop_assert_eq!(whose(&format!("{task}{below}")), whose(&task));
+            }
         }
-    }
 }

@@ -6,12 +6,11 @@ use std::{collections::HashSet, fs, iter, path::Path};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use oomtrace_core::event::{Action, Event, Memory, Run};
+use oomtrace_core::event::{Action, Event, Memory};
 
 use crate::host::{
     cgroup::{self, Hierarchy},
     procfs::{self, real_uid},
-    sandbox,
     slurm::{
         environment::Environment,
         path::{Place, Role},
@@ -80,8 +79,7 @@ impl Usage {
         }
         let (mut parts, outer_limit) = (Vec::new(), self.hierarchy.limit(&whole.cgroup));
         for cgroup in self.hierarchy.children(&whole.cgroup) {
-            let child = if whole.is_of_slurm() { Place::child } else { Place::run_child };
-            let place = child(&whole.place, cgroup::name(&cgroup));
+            let place = whole.place.child(cgroup::name(&cgroup));
             let part = Subject { cgroup, place, outer_limit };
             match part.place.role {
                 Role::Step | Role::Task => parts.push(part),
@@ -131,7 +129,9 @@ impl Usage {
     /// the owner and root can read that, and the read waits for a process that is stuck.
     pub fn claims(&self, job: &Subject) -> Event {
         let mut event = job.identity();
-        let mut pids = self.hierarchy.all_pids(&job.cgroup);
+        // Only the batch script's environment is still as Slurm made it.
+        let batch = cgroup::child(&job.cgroup, "step_batch");
+        let mut pids = self.hierarchy.all_pids(&batch).chain(self.hierarchy.all_pids(&job.cgroup));
         let block = pids.find_map(|pid| {
             let block = fs::read(format!("/proc/{pid}/environ")).ok()?;
             Environment::parse(&block).slurm_rank().is_some().then_some(block)
@@ -148,11 +148,7 @@ impl Usage {
     }
 
     fn job_at(&self, cgroup: &str) -> Option<Subject> {
-        let mut place = if sandbox::is_run(cgroup::name(cgroup)) {
-            Place::default()
-        } else {
-            Place::parse(cgroup)?
-        };
+        let mut place = Place::of_job(cgroup)?;
         if place.sluid.is_some() {
             place.job_id = titles::job_id(&self.hierarchy, cgroup);
         }
@@ -164,30 +160,28 @@ impl Usage {
         })
     }
 
-    /// On v2 no folder names the owner. Root's processes in a job are Slurm's own, which are few.
-    fn owner(&self, cgroup: &str) -> Option<u32> {
-        self.hierarchy.all_pids(cgroup).take(32).filter_map(real_uid).find(|&uid| uid != 0)
+    /// On v2 no folder names the owner, who is the user of a task's first process. Where there is
+    /// no task yet, root's processes are Slurm's own, which are few.
+    fn owner(&self, job: &str) -> Option<u32> {
+        let is_task = |path: &String| Place::parse(path).is_some_and(|it| it.role == Role::Task);
+        let mut tasks = self.hierarchy.subtree(job).filter(is_task);
+        let in_task = tasks.find_map(|task| real_uid(*self.hierarchy.pids(&task).first()?));
+        let others =
+            || self.hierarchy.all_pids(job).take(32).filter_map(real_uid).find(|&uid| uid != 0);
+        in_task.or_else(others)
     }
 }
 
 impl Subject {
     /// A snapshot that says only whose the subject is.
     pub fn identity(&self) -> Event {
-        let (Place { task, uid, .. }, of_slurm) = (&self.place, self.is_of_slurm());
-        Event {
-            slurm: of_slurm.then(|| self.place.to_slurm()),
-            run: (!of_slurm).then_some(Run { task: *task }),
-            user: uid.map(Into::into),
-            ..Event::new(Action::Snapshot, Timestamp::now())
-        }
-    }
-
-    fn is_of_slurm(&self) -> bool {
-        self.place.job_id.is_some() || self.place.sluid.is_some()
+        let mut event = Event::new(Action::Snapshot, Timestamp::now());
+        self.place.label(&mut event);
+        event
     }
 
     fn has_steps(&self) -> bool {
-        self.place.role == Role::Job && self.is_of_slurm()
+        self.place.role == Role::Job
     }
 
     fn snapshot(&self, memory: Memory) -> Event {

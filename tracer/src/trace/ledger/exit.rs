@@ -32,6 +32,7 @@ impl Ledger {
             let mut event = self.event(Action::ProcessExit, time, exit.who.key);
             event.memory = Some(Memory { peak_bytes: Some(exit.peak), ..Memory::default() });
             event.event.start = Some(self.clock.wall(exit.who.start));
+            event.oomtrace.complete = (exit.who.start < self.machine.start).then_some(false);
             self.events.push(Event { process: Some(process), exit: death, ..event });
         }
     }
@@ -42,7 +43,7 @@ fn sender_of(sent: &record::Sender) -> Option<Sender> {
     match sent.kind {
         sender::OOM_KILLER => Some(kernel(SenderKind::OomKiller)),
         sender::KERNEL => Some(kernel(SenderKind::Kernel)),
-        sender::PROCESS => Some(Sender {
+        sender::PROCESS | sender::PEER => Some(Sender {
             kind: SenderKind::Process,
             pid: Some(sent.pid),
             name: Some(name(&sent.name)),

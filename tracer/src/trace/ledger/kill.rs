@@ -1,19 +1,28 @@
 //! Makes an `oom_kill` of a victim and its scene.
 
-use std::path::Path;
+use std::{
+    collections::{HashSet, VecDeque},
+    path::Path,
+};
 
 use oomtrace_core::{
     analysis::diagnosis,
     event::{
-        Action, Cause, Event, Kinds, Level, Memory, Oom, Parent, Process, Slurm, Text, Trigger,
+        Action, Cause, Event, Kinds, Level, MAX_ROWS, Memory, Oom, Parent, Process, Slurm, Text,
+        Trigger,
     },
 };
 use tracer_common::{
     Key,
-    record::{Image, Kill, Resident, full},
+    record::{Image, Kill, Resident, Who, full},
 };
 
-use super::{Ledger, Lookup, scene::Scene, summary::limit};
+use super::{
+    Ledger, Lookup,
+    rows::Rows,
+    scene::{Scene, Shared, process_row, size},
+    summary::limit,
+};
 use crate::{
     host::slurm::path::{Place, Role},
     trace::probe::record::{name, path},
@@ -22,47 +31,67 @@ use crate::{
 /// How many victims are remembered. The kernel can pick a dying process again by another thread.
 const REMEMBERED: usize = 4096;
 
-/// How long a large victim may take to give back its memory.
-const EXITING_NS: u64 = 30_000_000_000;
+/// The pid and start of recent victims.
+#[derive(Default)]
+pub struct Victims {
+    known: HashSet<(u32, u64)>,
+    in_order: VecDeque<(u32, u64)>,
+}
+
+impl Victims {
+    fn is_new(&mut self, victim: &Who) -> bool {
+        if !self.known.insert((victim.pid, victim.start)) {
+            return false;
+        }
+        self.in_order.push_back((victim.pid, victim.start));
+        if self.in_order.len() > REMEMBERED
+            && let Some(oldest) = self.in_order.pop_front()
+        {
+            self.known.remove(&oldest);
+        }
+        true
+    }
+}
 
 impl Ledger {
     pub(super) fn kill(&mut self, time: u64, kill: &Kill, lookup: &impl Lookup) {
+        let job = self.tree.cgroups.get(&kill.victim.key).map(|cgroup| cgroup.job);
         if self.scene.id != Some(kill.oom.id) {
             // Rows are of an earlier OOM if it has an id. Sums over some would pass for the whole.
             if self.scene.id.is_some() || kill.oom.is_whole == 0 {
                 self.scene = Scene::default();
             }
             (self.scene.id, self.scene.last_kill) = (Some(kill.oom.id), self.last_kill);
+            self.scene.job = job;
             self.scene.add_up(&self.tree);
             self.scene.stat = path(&kill.full_path).and_then(|cgroup| lookup.stat(&cgroup));
         }
         let victim = &kill.victim;
-        let is_tracked = self.tree.cgroups.contains_key(&victim.key);
-        if self.victims.contains(&(victim.pid, victim.start))
-            || (self.machine.is_run && !is_tracked)
-        {
+        if !self.victims.is_new(victim) {
             return;
         }
         self.last_kill = Some(time);
-        self.victims.truncate(REMEMBERED);
-        self.victims.push_front((victim.pid, victim.start));
+
         for key in self.tree.upward(victim.key).map(|(key, _)| key).collect::<Vec<_>>() {
             self.tree.cgroups.entry(key).and_modify(|cgroup| cgroup.kills += 1);
         }
-        let event = self.kill_event(time, kill);
+        let event = self.kill_event(time, kill, job);
         self.events.push(event);
     }
 
-    fn kill_event(&self, time: u64, kill: &Kill) -> Event {
+    fn kill_event(&mut self, time: u64, kill: &Kill, job: Option<Key>) -> Event {
         let (victim, place) = (&kill.victim, self.victims_place(kill));
         let mut event = self.event(Action::OomKill, time, victim.key);
-        if let Some(place) = place.as_ref().filter(|_| !self.machine.is_run) {
-            let slurm = event.slurm.get_or_insert_with(|| self.slurm_of(place));
-            (slurm.step, slurm.task) = (place.step.clone(), place.task);
+        if let Some(place) = &place {
+            match &mut event.slurm {
+                Some(slurm) => (slurm.step, slurm.task) = (place.step.clone(), place.task),
+                None if job.is_none() => {
+                    self.identity_of(place).label(&mut event, place.step.clone(), place.task)
+                }
+                None => {}
+            }
         }
-        event.user = event
-            .user
-            .or(Some(place.as_ref().and_then(|place| place.uid).unwrap_or(victim.uid).into()));
+        event.user.get_or_insert(victim.uid.into());
         event.process = Some(Process {
             executable: path(&kill.image.executable),
             args: args(&kill.image),
@@ -85,7 +114,7 @@ impl Ledger {
             },
             ..Memory::default()
         });
-        let oom = self.oom(time, kill, place.as_ref());
+        let oom = self.oom(time, kill, job, place.as_ref());
         // The advice for a step's limit is about the option that the step was given.
         if let (Some(slurm), Some(Level::Step)) = (&mut event.slurm, oom.level) {
             slurm.request = self
@@ -95,10 +124,9 @@ impl Ledger {
                 .or(slurm.request);
         }
         event.oom = Some(oom);
-        let job = self.tree.upward(victim.key).last();
-        let was_watched = job
-            .map_or(place.is_none(), |(_, job)| job.made.is_some_and(|made| made >= self.lost_at));
-        event.oomtrace.complete = Some(was_watched && kill.oom.is_whole != 0);
+        let was_watched = job.map_or(place.is_none(), |job| self.is_complete(job));
+        event.oomtrace.complete =
+            Some(was_watched && kill.oom.is_whole != 0 && job == self.scene.job);
         event
     }
 
@@ -111,42 +139,69 @@ impl Ledger {
         let from_path = path
             .and_then(|path| Place::parse(&path))
             .filter(|place| place.job_depth as u64 == kill.job_depth);
-        from_path
-            .filter(|_| has_missed && !self.machine.is_run)
-            .or(known.map(|cgroup| cgroup.place.clone()))
+        from_path.filter(|_| has_missed).or(known.map(|cgroup| cgroup.place.clone()))
     }
 
-    fn oom(&self, time: u64, kill: &Kill, place: Option<&Place>) -> Oom {
-        let (scene, tree, seen) = (&self.scene, &self.tree, &kill.oom);
+    /// One OOM can have thousands of victims, so what they have in common is worked out once.
+    fn oom(&mut self, time: u64, kill: &Kill, job: Option<Key>, place: Option<&Place>) -> Oom {
+        let group = (job, place.and_then(|place| place.step.clone()));
+        if !self.scene.shared.contains_key(&group) {
+            let shared = self.shared(time, kill, job, place);
+            self.scene.shared.insert(group.clone(), shared);
+        }
+        let (scene, tree, victim) = (&self.scene, &self.tree, &kill.victim);
+        let Shared { oom, tasks, processes } = &scene.shared[&group];
         let mut oom = Oom {
-            id: format!("{}-{}", self.machine.name, self.clock.wall(seen.id).as_microsecond())
+            died_with_pid: (kill.died_with != 0).then_some(kill.died_with as u32),
+            ..oom.clone()
+        };
+        let task = tree.subject(victim.key).unwrap_or(0);
+        (oom.tasks, oom.tasks_omitted) = tasks.led_by(task, scene.task_row(tree, task, true));
+        let row = process_row(tree, victim, kill.anon + kill.shmem);
+        (oom.processes, oom.processes_omitted) = processes.led_by(victim.pid.into(), Some(row));
+        oom
+    }
+
+    fn shared(&self, time: u64, kill: &Kill, job: Option<Key>, place: Option<&Place>) -> Shared {
+        let (scene, tree, victim) = (&self.scene, &self.tree, &kill.victim);
+        // With `memory.oom.group` above the jobs, or for a job that is not tracked, the scene has
+        // the processes of others.
+        let is_own_limit = self.role_of_full(kill, place, path(&kill.full_path).as_ref()).is_some();
+        let belongs = |Resident { who, .. }: &&Resident| match (job, place) {
+            (Some(job), _) => tree.cgroups.get(&who.key).is_some_and(|cgroup| cgroup.job == job),
+            (None, Some(_)) => is_own_limit || who.uid == victim.uid,
+            (None, None) => true,
+        };
+        let residents: Vec<_> = scene.processes.iter().filter(belongs).collect();
+        let others = residents.iter().filter(|process| process.who.pid != victim.pid);
+        let others = others.map(|process| process_row(tree, &process.who, size(process)));
+        let mut oom = Oom {
+            id: format!("{}-{}", self.machine.name, self.clock.wall(kill.oom.id).as_microsecond())
                 .into(),
             trigger: Some(self.trigger(kill)),
-            died_with_pid: (kill.died_with != 0).then_some(kill.died_with as u32),
-            processes: scene.process_rows(
-                tree,
-                &Resident {
-                    who: kill.victim,
-                    anon: kill.anon,
-                    shmem: kill.shmem,
-                    ..Resident::default()
-                },
-            ),
-            commands: scene.commands(tree),
+            processes: [process_row(tree, victim, kill.anon + kill.shmem)]
+                .into_iter()
+                .chain(others)
+                .collect(),
+            commands: scene.commands(tree, &residents),
             ..Oom::default()
         };
-        let job: Option<Key> = tree.cgroups.get(&kill.victim.key).map(|cgroup| cgroup.job);
         if let (Some(job), Some(place)) = (job, place) {
             oom.job = scene.step_row(tree, job);
             oom.steps = scene.steps(tree, job, place);
-            oom.tasks = scene.tasks(tree, job, tree.subject(kill.victim.key));
-            oom.history = oom
-                .job
-                .iter()
-                .flat_map(|row| tree.cgroups[&job].timeline.leading_to(time, row.used_bytes))
-                .collect();
+            let timeline = &tree.cgroups[&job].timeline;
+            oom.history =
+                oom.job.iter().flat_map(|row| timeline.leading_to(time, row.used_bytes)).collect();
         }
+        let mut oom = self.with_what_was_full(oom, kill, place);
+        let processes = oom.processes.drain(..).map(|row| (row.pid.into(), row.used_bytes, row));
+        let processes = Rows::new(processes.collect());
+        oom.keep(MAX_ROWS);
+        Shared { oom, tasks: scene.tasks(tree, job), processes }
+    }
 
+    fn with_what_was_full(&self, mut oom: Oom, kill: &Kill, place: Option<&Place>) -> Oom {
+        let (scene, tree, seen) = (&self.scene, &self.tree, &kill.oom);
         let mut is_own = false;
         match seen.full {
             full::CGROUP => {
@@ -155,7 +210,7 @@ impl Ledger {
                 let role = self.role_of_full(kill, place, oom.cgroup.as_ref());
                 is_own = role.is_some();
                 oom.level = Some(match role {
-                    Some(Role::Job) if !self.machine.is_run => Level::Job,
+                    Some(Role::Job) => Level::Job,
                     Some(Role::Step | Role::StepUser) => Level::Step,
                     _ => Level::Cgroup,
                 });
@@ -221,38 +276,6 @@ impl Ledger {
         let mut oom = oom.clone();
         oom.processes.retain(|row| step.is_none() || row.step.as_ref() == step);
         oom
-    }
-
-    /// The lists are of the instant of the kill. How they divide comes from `memory.stat` a moment
-    /// later, by when a script may have removed its files. Used memory that no process has is then
-    /// still known to have been in tmpfs.
-    fn kinds(&self, kill: &Kill, has_all_processes: bool) -> Kinds {
-        let (seen, stat) = (&kill.oom, self.scene.stat);
-        let is_within = |key| self.tree.upward(key).any(|(key, _)| key == seen.full_key);
-        let is_tracked = self.tree.cgroups.contains_key(&seen.full_key);
-        let within =
-            self.scene.processes.iter().filter(|process| !is_tracked || is_within(process.who.key));
-        let unowned = seen.anon.saturating_sub(within.map(|process| process.anon).sum());
-        let swap = self.swap(&seen.counters).0;
-        // Pages on their way to swap belong to no process either, and the counters lag a little.
-        // Nor does the memory of a process that is exiting, such as the last victim.
-        let is_calm =
-            self.scene.last_kill.is_none_or(|time| seen.id.saturating_sub(time) > EXITING_NS);
-        let is_sure = has_all_processes && seen.is_whole != 0 && swap == 0 && is_calm;
-        let unowned = unowned.min(self.scene.mounts.iter().map(|mount| mount.used).sum());
-        let unowned = is_sure.then_some(if unowned > seen.anon / 8 { unowned } else { 0 });
-        let shmem = stat.map(|stat| stat.shmem).max(unowned).map(|bytes| bytes.min(seen.used));
-        let dirty = stat.map(|stat| stat.dirty.min(seen.cache));
-        let writeback = stat.map(|stat| stat.writeback.min(seen.cache - dirty.unwrap_or(0)));
-        Kinds {
-            anon_bytes: shmem.map(|shmem| seen.used - shmem),
-            shmem_bytes: shmem,
-            cache_bytes: Some(seen.cache - dirty.unwrap_or(0) - writeback.unwrap_or(0)),
-            dirty_bytes: dirty,
-            writeback_bytes: writeback,
-            kernel_bytes: Some(seen.counters.usage.saturating_sub(seen.used + seen.cache)),
-            swap_bytes: (seen.full == full::CGROUP).then_some(swap),
-        }
     }
 
     fn trigger(&self, kill: &Kill) -> Trigger {

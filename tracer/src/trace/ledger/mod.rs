@@ -1,9 +1,15 @@
 //! Folds the probes' records into events. It does no I/O: what it must look up, it asks a
 //! [`Lookup`] for. Any record may be missing, so none is relied on to have come.
 
+mod checkpoint;
+mod commands;
 mod exit;
 mod kill;
+mod kinds;
+mod losses;
+mod owner;
 mod pressure;
+mod rows;
 mod scene;
 mod summary;
 #[cfg(test)]
@@ -11,11 +17,11 @@ mod tests;
 mod timeline;
 mod tree;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 
-use oomtrace_core::event::{Action, Event, Process, Run, Slurm, Text};
+use kill::Victims;
+use oomtrace_core::event::{Action, Event, JobIdentity, Process, Text};
 use scene::Scene;
-use summary::WINDING_UP_NS;
 use tracer_common::{
     CommandKey, CommandTotals, Key, Name,
     record::{self, Made, Reading, Resident, Who, occasion, origin},
@@ -34,10 +40,13 @@ use crate::{
     trace::probe::record::{Body, Record, name, path, until_nul},
 };
 
+pub use checkpoint::Checkpoint;
+
 pub trait Lookup {
     fn command(&self, key: CommandKey) -> Option<CommandTotals>;
     fn take_command(&mut self, key: CommandKey) -> Option<CommandTotals>;
-    fn untrack(&mut self, key: Key);
+    /// Has the probes run one of [`tracer_common::request`] that has no answer.
+    fn request(&mut self, arguments: &[u64]);
     fn stat(&self, cgroup: &str) -> Option<Stat>;
     /// Whether a cgroup is there and has no process in or below it.
     fn is_empty(&self, cgroup: &str) -> bool;
@@ -56,8 +65,10 @@ pub struct Machine {
     pub memory_bytes: Option<u64>,
     pub numa_nodes: Vec<u32>,
     pub version: Version,
-    /// The one job is an `oomtrace run`.
-    pub is_run: bool,
+    /// Tells this boot from others, since keys are used again after one.
+    pub boot_id: Text,
+    /// When the probes began.
+    pub start: u64,
     /// Exits are reported from this peak on.
     pub large_bytes: u64,
 }
@@ -75,11 +86,12 @@ pub struct Ledger {
     /// Cgroups that were busy and have cache, some of which may be `MADV_FREE` memory.
     cached: HashSet<Key>,
     scene: Scene,
-    /// The pid and start of recent victims.
-    victims: VecDeque<(u32, u64)>,
+    victims: Victims,
     last_kill: Option<u64>,
-    /// When records were last found missing.
+    /// When records were last found missing that may have been any job's.
     lost_at: u64,
+    /// Records are missing, so the ledger may be out of step with the probes.
+    pub is_astray: bool,
     events: Vec<Event>,
 }
 
@@ -94,9 +106,10 @@ impl Ledger {
             living: HashMap::new(),
             cached: HashSet::new(),
             scene: Scene::default(),
-            victims: VecDeque::new(),
+            victims: Victims::default(),
             last_kill: None,
             lost_at: 0,
+            is_astray: false,
             events: Vec::new(),
         }
     }
@@ -116,7 +129,8 @@ impl Ledger {
                     .and_modify(|cgroup| cgroup.timeline.push(time, level.total));
             }
             Body::Started(started) => {
-                self.tree.saw_program(started.key, started.uid);
+                self.tree.saw_program(started.key);
+                self.tree.note_launch(&started);
                 if let Some(cgroup) =
                     self.tree.cgroups.get_mut(&started.key).filter(|cgroup| cgroup.made.is_some())
                 {
@@ -132,7 +146,7 @@ impl Ledger {
                 self.next_scene().processes.push(*process)
             }
             Body::Resident(process) => {
-                self.tree.saw_program(process.who.key, process.who.uid);
+                self.tree.saw_program(process.who.key);
                 self.living.entry(process.who.key).or_default().push(*process);
             }
             Body::Stray(stray) => self.next_scene().strays.push(*stray),
@@ -159,24 +173,15 @@ impl Ledger {
                 parent.children.insert(made.key);
                 // On cgroup v1 a step's folder is its user's, who can make a `task_7` in it.
                 let name = if made.origin == origin::USER { "" } else { cgroup::name(&path) };
-                let place = if self.machine.is_run {
-                    parent.place.run_child(name)
-                } else {
-                    parent.place.child(name)
-                };
-                (parent.job, place)
+                (parent.job, parent.place.child(name))
             }
             None if made.parent == 0 => {
-                let Some(place) = self.place_of_job(made, &path, lookup) else { return };
-                self.tree.jobs.insert(
-                    made.key,
-                    Job {
-                        slurm: self.slurm_of(&place),
-                        uid: place.uid,
-                        check_at: time.saturating_add(WINDING_UP_NS),
-                        ..Job::default()
-                    },
-                );
+                let Some(place) = Self::place_of_job(made, &path, lookup) else { return };
+                let mut identity = self.identity_of(&place);
+                if let Some(slurm) = identity.slurm_mut() {
+                    slurm.cgroup_id = Some(format!("{}-{}", self.machine.boot_id, made.key).into());
+                }
+                self.tree.jobs.insert(made.key, Job::new(identity, time));
                 (made.key, place)
             }
             None => return,
@@ -190,26 +195,28 @@ impl Ledger {
         self.tree.cgroups.insert(made.key, cgroup);
     }
 
-    fn place_of_job(&self, made: &Made, path: &str, lookup: &impl Lookup) -> Option<Place> {
-        if self.machine.is_run {
-            return Some(Place { job_depth: path.matches('/').count(), ..Place::default() });
+    fn place_of_job(made: &Made, path: &str, lookup: &impl Lookup) -> Option<Place> {
+        let mut place = Place::of_job(path)?;
+        if place.role == Role::Job && made.origin == origin::USER {
+            return None;
         }
-        let mut place = Place::parse(path)
-            .filter(|place| place.role == Role::Job && made.origin != origin::USER)?;
-        place.job_id = place
-            .job_id
-            .or_else(|| job_in_title(until_nul(&made.title)))
-            .or_else(|| lookup.job_id(path));
+        if place.sluid.is_some() {
+            place.job_id = job_in_title(until_nul(&made.title)).or_else(|| lookup.job_id(path));
+        }
         Some(place)
     }
 
-    fn slurm_of(&self, place: &Place) -> Slurm {
-        let slurm = place.to_slurm();
-        Slurm { node: slurm.node.or(Some(self.machine.name.clone())), ..slurm }
+    fn identity_of(&self, place: &Place) -> JobIdentity {
+        let mut identity = place.identity();
+        if let Some(slurm) = identity.slurm_mut() {
+            slurm.node.get_or_insert_with(|| self.machine.name.clone());
+        }
+        identity
     }
 
     fn reading(&mut self, time: u64, reading: Reading, lookup: &mut impl Lookup) {
         let key = reading.key;
+        self.note_overflow(time, &reading);
         self.tree.cgroups.entry(key).and_modify(|cgroup| {
             // A process can be moved in after its exec.
             cgroup.ran |= reading.peak >= 4 << 20;
@@ -281,12 +288,9 @@ impl Ledger {
         let mut event = Event::new(action, self.clock.wall(time));
         let Some(cgroup) = self.tree.cgroups.get(&key) else { return event };
         let (job, Place { step, task, .. }) = (&self.tree.jobs[&cgroup.job], cgroup.place.clone());
-        event.user = job.uid.map(Into::into);
-        if self.machine.is_run {
-            event.run = Some(Run { task });
-        } else {
-            let rank = self.tree.upward(key).find_map(|(_, cgroup)| cgroup.rank);
-            event.slurm = Some(Slurm { step, task, rank, ..job.slurm.clone() });
+        job.identity.label(&mut event, step, task);
+        if let Some(slurm) = &mut event.slurm {
+            slurm.rank = self.tree.upward(key).find_map(|(_, cgroup)| cgroup.rank);
         }
         event
     }
@@ -331,11 +335,6 @@ impl Ledger {
         due.into_iter().take(FILES_A_TICK).filter_map(read).collect()
     }
 
-    /// Marks all that runs as incomplete.
-    pub fn lost(&mut self, time: u64) {
-        self.lost_at = time;
-    }
-
     /// After a loss: takes up the commands that the probes hold, and ends the cgroups that are gone.
     pub fn reconcile(
         &mut self,
@@ -350,6 +349,9 @@ impl Ledger {
         for key in gone {
             // Its last reading was lost, and an earlier one would pass for its peak.
             self.tree.cgroups.entry(key).and_modify(|cgroup| cgroup.reading = None);
+            if let Some(job) = self.tree.job_mut(key) {
+                job.unseen_at = time;
+            }
             self.end(time, key, lookup);
         }
     }

@@ -5,13 +5,14 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
-use oomtrace_core::event::{CommandTotal, Holder, Mount, ProcessRow, StepRow, TaskRow, Text};
+use oomtrace_core::event::{CommandTotal, Holder, Mount, Oom, ProcessRow, StepRow, TaskRow, Text};
 use tracer_common::{
-    Key,
-    record::{Reading, Resident, Stray, Tmpfs},
+    Key, Name,
+    record::{Reading, Resident, Stray, Tmpfs, Who},
 };
 
 use super::{
+    rows::Rows,
     summary::{limit, peak},
     tree::Tree,
 };
@@ -35,8 +36,22 @@ pub struct Scene {
     pub mounts: Vec<Tmpfs>,
     /// Of what was full, read a moment after the first kill.
     pub stat: Option<Stat>,
+    /// The job of its first victim. The probes list the processes of no other job.
+    pub job: Option<Key>,
+    /// What the victims of one job and step have in common.
+    pub shared: HashMap<(Option<Key>, Option<Text>), Shared>,
+    /// The name of the largest process of each task, step or job.
+    largest: HashMap<Key, Name>,
     /// Used in each cgroup and below it.
     used: HashMap<Key, u64>,
+}
+
+#[derive(Debug)]
+pub struct Shared {
+    /// Without its tasks and processes.
+    pub oom: Oom,
+    pub tasks: Rows<TaskRow>,
+    pub processes: Rows<ProcessRow>,
 }
 
 impl Scene {
@@ -47,6 +62,11 @@ impl Scene {
             tree.upward(key).for_each(|(key, _)| *self.used.entry(key).or_default() += own);
         }
         self.processes.sort_by_key(|process| Reverse(size(process)));
+        for Resident { who, .. } in &self.processes {
+            if let Some(subject) = tree.subject(who.key) {
+                self.largest.entry(subject).or_insert(who.name);
+            }
+        }
     }
 
     fn used(&self, key: Key) -> u64 {
@@ -74,73 +94,52 @@ impl Scene {
     }
 
     /// Each task, and each step whose processes are in no task.
-    pub fn tasks(&self, tree: &Tree, job: Key, victim: Option<Key>) -> Vec<TaskRow> {
-        let mut largest = HashMap::new();
-        for process in &self.processes {
-            largest.entry(tree.subject(process.who.key)).or_insert(process);
+    pub fn tasks(&self, tree: &Tree, job: Option<Key>) -> Rows<TaskRow> {
+        let keys = job.into_iter().flat_map(|job| tree.downward(job));
+        let rows = keys.filter_map(|(key, _)| Some((key, self.task_row(tree, key, false)?)));
+        let mut rows: Vec<_> = rows.map(|(key, row)| (key, row.used_bytes, row)).collect();
+        rows.sort_by_key(|(.., row)| row.task);
+        Rows::new(rows)
+    }
+
+    pub fn task_row(&self, tree: &Tree, key: Key, is_victims: bool) -> Option<TaskRow> {
+        let (cgroup, mut row) = (tree.cgroups.get(&key)?, self.step_row(tree, key)?);
+        match cgroup.place.role {
+            Role::Task if cgroup.ran || is_victims => {}
+            Role::Step if !cgroup.had_tasks && (is_victims || row.used_bytes >= 4 << 20) => {}
+            Role::Step if is_victims => {
+                let tasks =
+                    tree.downward(key).into_iter().filter(|(_, it)| it.place.role == Role::Task);
+                let in_tasks = tasks.map(|(task, _)| self.used(task)).sum();
+                (row.used_bytes, row.peak_bytes) = (self.used(key).saturating_sub(in_tasks), None);
+            }
+            _ => return None,
         }
-        let rows = tree.downward(job).into_iter().filter_map(|(key, cgroup)| {
-            let mut row = self.step_row(tree, key)?;
-            let is_victims = Some(key) == victim;
-            match cgroup.place.role {
-                Role::Task if cgroup.ran || is_victims => {}
-                Role::Step if !cgroup.had_tasks && (is_victims || row.used_bytes >= 4 << 20) => {}
-                Role::Step if is_victims => {
-                    let tasks = tree
-                        .downward(key)
-                        .into_iter()
-                        .filter(|(_, below)| below.place.role == Role::Task);
-                    let in_tasks = tasks.map(|(task, _)| self.used(task)).sum();
-                    (row.used_bytes, row.peak_bytes) =
-                        (self.used(key).saturating_sub(in_tasks), None);
-                }
-                _ => return None,
-            }
-            let row = TaskRow {
-                step: row.step,
-                task: cgroup.place.task,
-                rank: cgroup.rank,
-                used_bytes: row.used_bytes,
-                peak_bytes: row.peak_bytes,
-                largest: largest.get(&Some(key)).map(|process| name(&process.who.name)),
-            };
-            Some((!is_victims, row))
-        });
-        let mut rows: Vec<_> = rows.collect();
-        rows.sort_by_key(|(is_sibling, row)| (*is_sibling, Reverse(row.used_bytes), row.task));
-        rows.into_iter().map(|(_, row)| row).collect()
+        Some(TaskRow {
+            step: row.step,
+            task: cgroup.place.task,
+            rank: cgroup.rank,
+            used_bytes: row.used_bytes,
+            peak_bytes: row.peak_bytes,
+            largest: self.largest.get(&key).map(name),
+        })
     }
 
-    /// The victim, then the others.
-    pub fn process_rows(&self, tree: &Tree, victim: &Resident) -> Vec<ProcessRow> {
-        let others = self.processes.iter().filter(|process| process.who.pid != victim.who.pid);
-        let row = |process: &Resident| {
-            let place = tree.cgroups.get(&process.who.key).map(|cgroup| &cgroup.place);
-            ProcessRow {
-                pid: process.who.pid,
-                name: name(&process.who.name),
-                step: place.and_then(|place| place.step.clone()),
-                task: place.and_then(|place| place.task),
-                rank: tree.rank(&process.who),
-                used_bytes: size(process),
-            }
-        };
-        [victim].into_iter().chain(others).map(row).collect()
-    }
-
-    pub fn commands(&self, tree: &Tree) -> Vec<CommandTotal> {
+    pub fn commands(&self, tree: &Tree, processes: &[&Resident]) -> Vec<CommandTotal> {
         let mut in_tasks = BTreeMap::<_, (u64, u64)>::new();
-        for process in &self.processes {
+        for &process @ Resident { who, .. } in processes {
             let (count, bytes) =
-                in_tasks.entry((process.who.name, tree.subject(process.who.key))).or_default();
+                in_tasks.entry((who.name, who.uid, tree.subject(who.key))).or_default();
             (*count, *bytes) = (*count + 1, *bytes + size(process));
         }
-        let mut totals = BTreeMap::<Text, CommandTotal>::new();
-        for ((command, task), (count, bytes)) in in_tasks {
-            let total = totals.entry(name(&command)).or_insert_with_key(|name| CommandTotal {
-                name: name.clone(),
+        let mut totals = BTreeMap::new();
+        for ((command, uid, task), (count, bytes)) in in_tasks {
+            let new = || CommandTotal {
+                name: name(&command),
+                user: Some(uid.into()),
                 ..CommandTotal::default()
-            });
+            };
+            let total = totals.entry((name(&command), uid)).or_insert_with(new);
             total.count += count;
             total.used_bytes += task.map_or(bytes, |task| bytes.min(self.used(task)));
         }
@@ -154,8 +153,8 @@ impl Scene {
         let jobs = tree.jobs.iter().filter(|(key, _)| self.readings.contains_key(key)).map(
             |(&key, job)| Holder {
                 cgroup: tree.cgroups[&key].path.clone(),
-                job_id: job.slurm.job_id,
-                user: job.uid.map(Into::into),
+                job_id: job.identity.id(),
+                user: job.identity.owner.map(Into::into),
                 used_bytes: self.used(key),
                 ended: None,
             },
@@ -198,6 +197,19 @@ impl Scene {
     }
 }
 
-fn size(process: &Resident) -> u64 {
+pub fn process_row(tree: &Tree, who: &Who, used_bytes: u64) -> ProcessRow {
+    let place = tree.cgroups.get(&who.key).map(|cgroup| &cgroup.place);
+    ProcessRow {
+        pid: who.pid,
+        name: name(&who.name),
+        step: place.and_then(|place| place.step.clone()),
+        task: place.and_then(|place| place.task),
+        user: Some(who.uid.into()),
+        rank: tree.rank(who),
+        used_bytes,
+    }
+}
+
+pub fn size(process: &Resident) -> u64 {
     process.anon + process.shmem
 }

@@ -1,22 +1,21 @@
 //! The events that sum up a task, step or job: at its end, or while it runs.
 
+use std::collections::HashMap;
+
 use oomtrace_core::event::{Action, Command, Event, Memory};
 use tracer_common::{
     CommandKey, CommandTotals, Key,
-    record::{Counters, Reading},
+    record::{Counters, Reading, Who},
+    request,
 };
 
 use super::{
     Ledger, Lookup,
-    tree::{Commands, add_command},
+    commands::{Commands, command},
+    tree::WINDING_UP_NS,
 };
-use crate::{
-    host::{cgroup::Version, slurm::path::Role},
-    trace::probe::record::name,
-};
+use crate::host::{cgroup::Version, slurm::path::Role};
 
-/// How long Slurm may take from removing one of a job's cgroups to removing the next.
-pub const WINDING_UP_NS: u64 = 3_000_000_000;
 const CHECK_EVERY_NS: u64 = 60_000_000_000;
 
 /// A limit as the probes give it.
@@ -71,7 +70,7 @@ impl Ledger {
             memory.history = cgroup.timeline.overview(time);
         }
         if !cgroup.had_tasks {
-            event.commands = itemise(commands);
+            event.commands = commands.rows();
             // On cgroup v1 it lives among the step's own processes.
             event.commands.retain(|command| &*command.name != "slurmstepd");
         }
@@ -80,18 +79,25 @@ impl Ledger {
         }
         event.oom_kills = Some(cgroup.kills);
         event.event.start = cgroup.made.map(|made| self.clock.wall(made));
-        event.oomtrace.complete = Some(cgroup.made.is_some_and(|made| made >= self.lost_at));
+        event.oomtrace.complete = Some(self.is_complete(key));
+        event.events_omitted =
+            self.tree.jobs.get(&key).map(|job| job.overflow.omitted).filter(|&count| count > 0);
         Some(event)
     }
 
     /// Ends a cgroup, and any below it whose own end was lost.
     pub(super) fn end(&mut self, time: u64, key: Key, lookup: &mut impl Lookup) {
-        let children = self.tree.cgroups.get(&key).map(|cgroup| cgroup.children.clone());
-        for child in children.unwrap_or_default() {
+        let below: Vec<_> =
+            self.tree.downward(key).into_iter().skip(1).map(|(key, _)| key).collect();
+        for child in below.into_iter().rev() {
             // No tracepoint tells of a cgroup that loses its memory controller before it goes.
-            lookup.untrack(child);
-            self.end(time, child, lookup);
+            lookup.request(&[request::FORGET, child]);
+            self.end_leaf(time, child, lookup);
         }
+        self.end_leaf(time, key, lookup);
+    }
+
+    fn end_leaf(&mut self, time: u64, key: Key, lookup: &mut impl Lookup) {
         let mut commands = self
             .tree
             .cgroups
@@ -100,14 +106,14 @@ impl Ledger {
             .unwrap_or_default();
         for name in self.command_names.remove(&key).unwrap_or_default() {
             if let Some(totals) = lookup.take_command(CommandKey { group: key, name }) {
-                add_command(&mut commands, name, totals);
+                commands.add(&command(&name, totals));
             }
         }
         let Some(role) = self.tree.cgroups.get(&key).map(|cgroup| cgroup.place.role) else {
             return;
         };
         let action = match role {
-            Role::Job => Action::JobEnd,
+            Role::Job | Role::Run => Action::JobEnd,
             Role::Step => Action::StepEnd,
             _ => Action::TaskEnd,
         };
@@ -132,23 +138,20 @@ impl Ledger {
             parent.user_reading = ended.reading;
         }
         if !ended.is_subject() {
-            commands
-                .into_iter()
-                .for_each(|(name, totals)| add_command(&mut parent.commands, name, totals));
+            parent.commands.add_all(&commands);
         }
     }
 
     /// The jobs that have no process left. Slurm removes cgroups as best it can, and leaves some.
     pub fn abandoned(&mut self, time: u64, lookup: &impl Lookup) -> Vec<Key> {
-        let due = self
-            .tree
-            .jobs
-            .iter_mut()
-            .filter(|(_, job)| job.check_at <= time && !self.machine.is_run);
+        let due = self.tree.jobs.iter_mut().filter(|(_, job)| job.check_at <= time);
         let empty = due.filter_map(|(&key, job)| {
             job.check_at = time + CHECK_EVERY_NS;
             let cgroup = &self.tree.cgroups[&key];
-            ((cgroup.ran || cgroup.made.is_none()) && lookup.is_empty(&cgroup.path)).then_some(key)
+            (cgroup.place.role == Role::Job
+                && (cgroup.ran || cgroup.made.is_none())
+                && lookup.is_empty(&cgroup.path))
+            .then_some(key)
         });
         empty.collect()
     }
@@ -157,7 +160,7 @@ impl Ledger {
     pub fn abandon(&mut self, time: u64, job: Key, lookup: &mut impl Lookup) {
         let (ran, before) =
             (self.tree.cgroups.get(&job).is_some_and(|job| job.ran), self.events.len());
-        lookup.untrack(job);
+        lookup.request(&[request::FORGET, job]);
         self.end(time, job, lookup);
         if !ran {
             self.events.truncate(before);
@@ -166,49 +169,67 @@ impl Ledger {
 
     /// A running job with its steps and tasks, from the latest readings and list of processes.
     pub fn snapshot(&self, time: u64, job: Key, lookup: &impl Lookup) -> Vec<Event> {
-        let cgroups = self.tree.downward(job);
-        let mut commands = std::collections::HashMap::<Key, Commands>::new();
-        for &(key, cgroup) in
-            cgroups.iter().filter(|(_, cgroup)| cgroup.place.role != Role::StepDaemon)
-        {
-            let commands = commands.entry(self.tree.subject(key).unwrap_or(job)).or_default();
-            let names = self.command_names.get(&key).into_iter().flatten();
-            let ended = names
-                .filter_map(|&name| Some((name, lookup.command(CommandKey { group: key, name })?)));
-            let running = self.living.get(&key).into_iter().flatten().filter_map(|process| {
+        let mut commands = self.ended_commands(job, lookup);
+        for (subject, _, command) in self.running_commands(time, job, lookup) {
+            commands.entry(subject).or_default().add(&command);
+        }
+        self.summaries(time, job, &commands).map(|(_, event)| event).collect()
+    }
+
+    /// The snapshots of a job, its steps and its tasks, each with its key.
+    pub(super) fn summaries(
+        &self,
+        time: u64,
+        job: Key,
+        commands: &HashMap<Key, Commands>,
+    ) -> impl Iterator<Item = (Key, Event)> {
+        self.tree.downward(job).into_iter().filter_map(move |(key, _)| {
+            Some((key, self.summary(Action::Snapshot, time, key, commands.get(&key)?)?))
+        })
+    }
+
+    /// The cgroups of a job whose commands count, each with the task, step or job that they count
+    /// toward.
+    fn counted(&self, job: Key) -> impl Iterator<Item = (Key, Key)> {
+        let cgroups = self.tree.downward(job).into_iter();
+        let counted = cgroups.filter(|(_, cgroup)| cgroup.place.role != Role::StepDaemon);
+        counted.map(move |(key, _)| (key, self.tree.subject(key).unwrap_or(job)))
+    }
+
+    /// By task, step or job.
+    pub(super) fn ended_commands(&self, job: Key, lookup: &impl Lookup) -> HashMap<Key, Commands> {
+        let mut all = HashMap::<_, Commands>::new();
+        for (key, subject) in self.counted(job) {
+            let commands = all.entry(subject).or_default();
+            commands.add_all(&self.tree.cgroups[&key].commands);
+            for &name in self.command_names.get(&key).into_iter().flatten() {
+                if let Some(totals) = lookup.command(CommandKey { group: key, name }) {
+                    commands.add(&command(&name, totals));
+                }
+            }
+        }
+        all
+    }
+
+    /// Each running process as one run of its command, with the task, step or job that it is in.
+    pub(super) fn running_commands(
+        &self,
+        time: u64,
+        job: Key,
+        lookup: &impl Lookup,
+    ) -> Vec<(Key, &Who, Command)> {
+        let running = self.counted(job).flat_map(|(key, subject)| {
+            self.living.get(&key).into_iter().flatten().filter_map(move |process| {
                 let totals = CommandTotals {
                     count: 1,
+                    signalled: 0,
                     peak: process.peak.max(process.anon + process.shmem),
                     cpu_ns: lookup.cpu_ns(process.who.pid)?,
                     wall_ns: time.saturating_sub(process.who.start),
                 };
-                Some((process.who.name, totals))
-            });
-            for (name, totals) in cgroup.commands.clone().into_iter().chain(ended).chain(running) {
-                add_command(commands, name, totals);
-            }
-        }
-        cgroups
-            .iter()
-            .filter_map(|(key, _)| self.summary(Action::Snapshot, time, *key, commands.get(key)?))
-            .collect()
+                Some((subject, &process.who, command(&process.who.name, totals)))
+            })
+        });
+        running.collect()
     }
-}
-
-fn itemise(commands: &Commands) -> Vec<Command> {
-    let seconds = |ns: u64| (ns as f64 / 1e6).round() / 1e3;
-    let counted = commands.iter().filter(|(_, totals)| totals.count > 0);
-    let mut rows: Vec<Command> = counted
-        .map(|(command, totals)| Command {
-            name: if command[0] == 0 { "(others)".into() } else { name(command) },
-            count: totals.count,
-            peak_bytes: totals.peak,
-            cpu_seconds: seconds(totals.cpu_ns),
-            wall_seconds: seconds(totals.wall_ns),
-        })
-        .collect();
-    rows.sort_by(|a, b| {
-        b.peak_bytes.cmp(&a.peak_bytes).then(b.cpu_seconds.total_cmp(&a.cpu_seconds))
-    });
-    rows
 }

@@ -1,4 +1,7 @@
+use std::time::Duration;
+
 use bytemuck::Zeroable;
+use nix::time::ClockId;
 use oomtrace_core::event::{Cause, Host, Level, MAX_LINE_BYTES, MIB};
 use proptest::prelude::*;
 use tracer_common::record::{CgroupPath, Counters, Kill, Started, full};
@@ -16,14 +19,14 @@ struct Fake;
 
 impl Lookup for Fake {
     fn command(&self, _: CommandKey) -> Option<CommandTotals> {
-        Some(CommandTotals { count: 1, peak: MIB, cpu_ns: 1, wall_ns: 1 })
+        Some(CommandTotals { count: 1, signalled: 0, peak: MIB, cpu_ns: 1, wall_ns: 1 })
     }
 
     fn take_command(&mut self, key: CommandKey) -> Option<CommandTotals> {
         self.command(key)
     }
 
-    fn untrack(&mut self, _: Key) {}
+    fn request(&mut self, _: &[u64]) {}
 
     fn stat(&self, _: &str) -> Option<Stat> {
         None
@@ -98,7 +101,7 @@ fn life(tasks: u64) -> Vec<Body> {
     for task in 0..tasks {
         let Who { key, pid, uid, name, .. } = who(task);
         records.push(made(key, user, &task_path(task), origin::ROOT));
-        records.push(Body::Started(Box::new(Started { key, pid, uid })));
+        records.push(Body::Started(Box::new(Started { key, exec_id: 1, pid, uid })));
         records.push(Body::CommandKey(Box::new(CommandKey { group: key, name })));
     }
     records.extend([job, step, user].map(|key| reading(key, occasion::OOM, 0)));
@@ -142,19 +145,24 @@ fn life(tasks: u64) -> Vec<Body> {
 }
 
 fn fold(records: Vec<Body>) -> (Ledger, Vec<Event>) {
+    let ((ledger, events), mut stamper) = (fold_unstamped(records), Stamper::new(Host::default()));
+    (ledger, events.into_iter().map(|event| stamper.stamp(event)).collect())
+}
+
+fn fold_unstamped(records: Vec<Body>) -> (Ledger, Vec<Event>) {
     let mut ledger = Ledger::new(Machine {
         name: "host".into(),
         memory_bytes: None,
         numa_nodes: vec![0],
         version: Version::V2,
-        is_run: false,
+        boot_id: "boot".into(),
+        start: 0,
         large_bytes: u64::MAX,
     });
     for (time, body) in (1..).zip(records) {
         ledger.fold(Record { time, body }, &mut Fake);
     }
-    let mut stamper = Stamper::new(Host::default());
-    let events = ledger.take_events().into_iter().map(|event| stamper.stamp(event)).collect();
+    let events = ledger.take_events();
     (ledger, events)
 }
 
@@ -208,6 +216,54 @@ fn a_task_folder_that_a_user_made_counts_toward_the_step() {
     ];
     let event = fold(records).0.event(Action::Snapshot, 0, task);
     assert_eq!((event.step(), event.task()), (Some(&"0".into()), None));
+}
+
+#[test]
+fn cgroups_nested_at_any_depth_end_with_their_job() {
+    let nest =
+        (1..20_000).map(|depth| made(KEYS[0] + depth, KEYS[0] + depth - 1, "/a", origin::USER));
+    let job = [made(KEYS[0], 0, "", origin::ROOT)].into_iter().chain(nest);
+    let (ledger, events) = fold(job.chain([reading(KEYS[0], occasion::REMOVED, 0)]).collect());
+    assert_eq!((ledger.cgroups().len(), events.len()), (0, 1));
+}
+
+#[test]
+fn each_of_5000_victims_of_one_oom_costs_what_each_of_500_does() {
+    let seconds_a_victim = |tasks: u64| {
+        let mut records = life(tasks);
+        let at = records.iter().position(|body| matches!(body, Body::Kill(_))).unwrap();
+        let Body::Kill(first) = records[at].clone() else { unreachable!() };
+        let victim = |task| Kill { victim: who(task), anon: 100 * MIB / (tasks - 1), ..*first };
+        records.splice(at + 1.., (0..tasks - 1).map(|task| Body::Kill(victim(task).into())));
+        let cpu = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
+        let (start, events) = (cpu(), fold_unstamped(records).1);
+        let spent = cpu() - start;
+        for kill in &events {
+            let oom = kill.oom.as_ref().unwrap();
+            let rest = oom.processes_omitted.unwrap();
+            assert_eq!(
+                (oom.tasks[0].task, oom.processes.len() as u64 + rest.count),
+                (kill.task(), tasks)
+            );
+        }
+        assert_eq!(events.len() as u64, tasks);
+        spent.as_secs_f64() / tasks as f64
+    };
+    let (few, many) = (seconds_a_victim(500), seconds_a_victim(5000));
+    assert!(many < 3.0 * few, "{few} s, then {many} s");
+}
+
+#[test]
+fn a_plugins_program_leaves_the_job_to_its_user_and_roots_own_job_stays_roots() {
+    let owner = |programs: [(u32, u64); 2]| {
+        let mut records = life(2);
+        records.truncate(4);
+        let started = |(uid, exec_id)| Started { key: KEYS[3], exec_id, pid: 1, uid };
+        records.extend(programs.map(|program| Body::Started(started(program).into())));
+        fold(records).0.event(Action::Snapshot, 0, KEYS[0]).uid()
+    };
+    assert_eq!(owner([(0, 5), (1000, 5)]), Some(1000));
+    assert_eq!(owner([(0, 5), (1000, 6)]), Some(0));
 }
 
 proptest! {

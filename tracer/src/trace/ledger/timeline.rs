@@ -17,6 +17,13 @@ impl Timeline {
         }
     }
 
+    /// Puts in front the course that had been seen by an earlier time.
+    pub fn prepend(&mut self, points: &[Point], time: u64) {
+        let level =
+            |it: &Point| (time.saturating_sub(it.ago_ms.saturating_mul(1_000_000)), it.used_bytes);
+        self.0.splice(..0, points.iter().map(level));
+    }
+
     /// The whole course, equally fine throughout.
     pub fn overview(&self, now: u64) -> Vec<Point> {
         self.clone().points(now, |_| 1.0)

@@ -5,27 +5,52 @@ use std::{
     iter,
 };
 
-use oomtrace_core::event::{Exit, Process, Request, SlowdownCause, Slurm, Text};
+use oomtrace_core::event::{Exit, JobIdentity, Process, Request, SlowdownCause, Text};
 use tracer_common::{
-    CommandTotals, Key, Name,
-    record::{Reading, Who},
+    Key, Losses,
+    record::{Overflow, Reading, Who},
 };
 
-use super::{pressure::Pressure, timeline::Timeline};
+use super::{commands::Commands, pressure::Pressure, timeline::Timeline};
 use crate::host::slurm::{
     environment::Environment,
     path::{Place, Role},
 };
 
-#[derive(Debug, Default)]
+/// How long Slurm may take from removing one of a job's cgroups to removing the next.
+pub const WINDING_UP_NS: u64 = 3_000_000_000;
+
+#[derive(Debug)]
 pub struct Job {
-    pub slurm: Slurm,
-    pub uid: Option<u32>,
+    pub identity: JobIdentity,
+    /// Nothing that runs in it from now on changes its owner.
+    pub is_owner_certain: bool,
+    /// What the probes last said that it had beyond its share.
+    pub overflow: Overflow,
+    /// The losses that an `events_lost` has told of, and when those were known.
+    pub stated: (Losses, u64),
+    /// The last time at which something of it went unseen.
+    pub unseen_at: u64,
     /// By pid: when the process was seen, and the MPI rank that it claims.
     pub ranks: HashMap<u32, (u64, u32)>,
     /// When next to look whether it still has a process.
     pub check_at: u64,
     pub slowdowns: Vec<SlowdownCause>,
+}
+
+impl Job {
+    pub fn new(identity: JobIdentity, time: u64) -> Self {
+        Self {
+            is_owner_certain: identity.owner.is_some(),
+            identity,
+            overflow: Overflow::default(),
+            stated: (Losses::default(), time),
+            unseen_at: 0,
+            ranks: HashMap::new(),
+            check_at: time.saturating_add(WINDING_UP_NS),
+            slowdowns: Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -50,6 +75,8 @@ pub struct Cgroup {
     /// Whether a program ran in it. Some Slurm versions make task folders that stay empty.
     pub ran: bool,
     pub had_tasks: bool,
+    /// For a step or a run, the fewest execs that led to a program of root's in it.
+    pub root_exec_id: Option<u64>,
     pub first_pid: Option<u32>,
     pub first_exit: Option<(Process, Option<Exit>)>,
     pub rank: Option<u32>,
@@ -57,16 +84,6 @@ pub struct Cgroup {
     /// The commands of the cgroups that it had below it.
     pub commands: Commands,
     pub kills: u64,
-}
-
-pub type Commands = BTreeMap<Name, CommandTotals>;
-
-pub fn add_command(commands: &mut Commands, name: Name, more: CommandTotals) {
-    let totals = commands.entry(name).or_default();
-    totals.count += more.count;
-    totals.peak = totals.peak.max(more.peak);
-    totals.cpu_ns += more.cpu_ns;
-    totals.wall_ns += more.wall_ns;
 }
 
 /// Every cgroup's parent and job are in here too.
@@ -99,18 +116,14 @@ impl Tree {
         self.upward(key).find(|(_, cgroup)| cgroup.is_subject()).map(|(key, _)| key)
     }
 
-    /// Notes that a program of this user runs in a cgroup.
-    pub fn saw_program(&mut self, key: Key, uid: u32) {
+    /// Notes that a program runs in a cgroup.
+    pub fn saw_program(&mut self, key: Key) {
         let is_task = self.cgroups.get(&key).is_some_and(|cgroup| cgroup.place.task.is_some());
         for above in self.upward(key).map(|(key, _)| key).collect::<Vec<_>>() {
             self.cgroups.entry(above).and_modify(|cgroup| {
                 cgroup.ran = true;
                 cgroup.had_tasks |= is_task && cgroup.place.task.is_none();
             });
-        }
-        // Root runs Slurm's own programs in every job, and those of its plugins even in a task.
-        if let Some(job) = self.job_mut(key).filter(|job| job.uid.is_none_or(|owner| owner == 0)) {
-            job.uid = (uid != 0 || is_task).then_some(uid).or(job.uid);
         }
     }
 
@@ -122,13 +135,17 @@ impl Tree {
         }
         cgroup.request = cgroup.request.or(environment.request());
         let Some(job) = self.job_mut(key) else { return };
-        environment.describe(&mut job.slurm);
+        job.identity.slurm_mut().into_iter().for_each(|slurm| environment.describe(slurm));
         job.ranks.extend(environment.mpi_rank().map(|rank| (pid, (time, rank))));
     }
 
     pub fn rank(&self, who: &Who) -> Option<u32> {
-        let &(seen, rank) = self.jobs.get(&self.cgroups.get(&who.key)?.job)?.ranks.get(&who.pid)?;
+        let &(seen, rank) = self.job(who.key)?.ranks.get(&who.pid)?;
         (seen >= who.start).then_some(rank)
+    }
+
+    pub fn job(&self, key: Key) -> Option<&Job> {
+        self.jobs.get(&self.cgroups.get(&key)?.job)
     }
 
     pub fn job_mut(&mut self, key: Key) -> Option<&mut Job> {
@@ -144,6 +161,6 @@ impl Tree {
 
 impl Cgroup {
     pub fn is_subject(&self) -> bool {
-        matches!(self.place.role, Role::Job | Role::Step | Role::Task)
+        matches!(self.place.role, Role::Job | Role::Run | Role::Step | Role::Task)
     }
 }

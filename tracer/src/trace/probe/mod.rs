@@ -50,7 +50,7 @@ pub struct Probes {
     routine: AsyncFd<RingBuf<MapData>>,
     /// Taken from the ring of kills ahead of their turn.
     early: Vec<Record>,
-    commands: HashMap<MapData, [u64; 3], [u64; 4]>,
+    commands: HashMap<MapData, [u64; 3], [u64; 5]>,
     groups: HashMap<MapData, Key, [u8; size_of::<Group>()]>,
     losses: Array<MapData, [u64; 3]>,
     skips: Skips,
@@ -133,18 +133,18 @@ impl Probes {
 
     /// Runs one of [`tracer_common::request`]. Its answer is among the next records, and it says
     /// whether that is the whole answer.
-    pub fn request(&self, request: u64, key: Key, value: u64) -> Result<bool> {
+    pub fn request(&self, arguments: &[u64]) -> Result<bool> {
         let program: &RawTracePoint =
             self.loaded.ebpf.program("on_request").context("a probe is missing")?.try_into()?;
         let mut options = RawTracePointRunOptions::default();
-        options.args[..3].copy_from_slice(&[request, key, value]);
+        options.args[..arguments.len()].copy_from_slice(arguments);
         let result = program.test_run(options).context(
             "the kernel refused to run a probe by hand, which needs Linux 5.10 or RHEL 8.5",
         )?;
         Ok(result.return_value == 0)
     }
 
-    /// The totals since the start.
+    /// The totals since the start, of what is no one job's loss.
     pub fn losses(&mut self) -> Result<Losses> {
         let losses: Losses = cast(self.losses.get(&0, 0)?);
         Ok(Losses { records: losses.records + self.skips.missed()?, ..losses })
@@ -163,11 +163,6 @@ impl Probes {
     pub fn command_keys(&self) -> HashSet<CommandKey> {
         // A listing starts over when an entry goes from under it, so it needs a bound.
         self.commands.keys().flatten().take(4 * MOST_RECORDS).map(cast).collect()
-    }
-
-    pub fn untrack(&mut self, key: Key) {
-        // Most often the probes have removed it themselves.
-        let _ = self.groups.remove(&key);
     }
 
     pub fn is_tracked(&self, key: Key) -> bool {

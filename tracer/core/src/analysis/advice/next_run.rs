@@ -2,7 +2,7 @@
 
 use super::sizing::{Fit, Sizing};
 use crate::{
-    analysis::{attempt::Attempt, full::Full, kills},
+    analysis::{attempt::Attempt, full::Full, job::Job, kills},
     event::Event,
 };
 
@@ -24,9 +24,9 @@ pub enum NextRun<'a> {
 }
 
 impl<'a> NextRun<'a> {
-    /// Each of `jobs` is the attempts of one job. None if they have no peak.
-    pub fn after(jobs: &[&'a [Attempt<'a>]]) -> Option<Self> {
-        let attempts: Vec<_> = jobs.iter().flat_map(|attempts| still_telling(attempts)).collect();
+    /// None if the jobs have no peak.
+    pub fn after(jobs: &'a [Job<'a>]) -> Option<Self> {
+        let attempts: Vec<_> = jobs.iter().flat_map(|job| still_telling(&job.attempts)).collect();
         let all = kills::among(attempts.iter().flat_map(|attempt| attempt.events()));
         let limit = |kill: &Event| kill.oom.as_ref().and_then(|oom| oom.limit_bytes);
         let is_own = |kill: &Event| !Full::of(kill).is_some_and(Full::is_shared);

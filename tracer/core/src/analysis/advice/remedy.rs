@@ -54,6 +54,7 @@ impl Remedy {
             (Full::Node, _) if !kill.in_a_job() => Self::RelieveNode,
             (Full::Node | Full::Above, _) if held_most => Self::Shrink,
             (Full::Node | Full::Above, _) => Self::Retry,
+            (_, Some(Cause::Newer(_))) => return None,
             (_, Some(Cause::Tmpfs)) => Self::RemoveFiles,
             (_, Some(Cause::DirtyCache)) => Self::FlushWrites,
             (_, Some(Cause::Kernel)) => Self::ReleaseKernelMemory,

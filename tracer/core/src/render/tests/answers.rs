@@ -1,31 +1,24 @@
 use insta::assert_snapshot;
 
-use super::{context, events::*, plain};
+use super::{context, plain};
 use crate::{
-    analysis::{Doubt, Verdict, kills::Tally},
-    event::{Action, Cause, Event, Lost, Mention, MentionKind},
-    render::{self, Question, answer, logged_kills, phrase, recent_kills},
+    analysis::{kills::Tally, samples::*, select::Filter},
+    event::{Action, Cause, Event, Mention, MentionKind, Unconfirmed},
+    render::{self, Leads, answer, logged_kills, phrase, recent_kills},
 };
 
 #[track_caller]
 fn answered(job: &str, said: &[Mention], events: &[Event]) -> String {
     let ran_on = said.iter().find_map(|mention| mention.node.clone());
-    let question = Question { job: &job.parse().unwrap(), said, ran_on };
-    format!("$ explain {job}\n{}\n", plain(&answer(&question, events, &context())))
+    let selection = select(job, &Filter::default(), events);
+    format!(
+        "$ explain {job}\n{}\n",
+        plain(&answer(&selection, &Leads { said, ran_on }, &context()))
+    )
 }
 
 fn said(kind: MentionKind, node: Option<&str>) -> [Mention; 1] {
     [Mention { kind, job: None, node: node.map(Into::into), count: 1 }]
-}
-
-fn doubt(events: &[Event]) -> Option<Doubt> {
-    match Verdict::of(events, None) {
-        Verdict::Open { doubt, .. } => Some(doubt),
-        verdict => {
-            assert_eq!(verdict, Verdict::Spared);
-            None
-        }
-    }
 }
 
 #[test]
@@ -64,23 +57,23 @@ fn where_it_cannot_tell_the_answer_says_why_and_where_to_ask() {
 }
 
 #[test]
-fn there_is_no_all_clear_for_a_time_that_nobody_watched() {
+fn an_answer_names_what_it_leaves_out() {
     let job = || job_end(50, 300);
-    let later =
-        |event: Event| event.with(|e| (e.event.start, e.timestamp) = (Some(at(200)), at(300)));
-    let loss = |seconds| Event {
-        lost: Some(Lost { records: 0, kills: 1 }),
-        slurm: None,
-        ..event(Action::EventsLost, seconds, None, None)
+    let earlier = |event: Event| {
+        later(-90_000, event)
+            .with(|it| (it.user, slurm(it).cluster) = (Some(1001.into()), Some("big".into())))
     };
-    assert_eq!(doubt(&[job(), later(job()), loss(400)]), None);
-    assert_eq!(doubt(&[job(), later(job()), loss(150)]), Some(Doubt::Unwatched));
-    let restarted = later(job()).with(|job| job.agent.ephemeral_id = "another".into());
-    assert_eq!(doubt(&[job(), restarted]), Some(Doubt::Unwatched));
-    assert_eq!(doubt(&[end(Some("1"), None, 50, 300), job()]), Some(Doubt::Unwatched));
-    assert_eq!(doubt(&[job(), later(end(Some("0"), None, 50, 300))]), Some(Doubt::NoEnd));
-    assert_eq!(doubt(&[job(), on("node2", running(job()))]), Some(Doubt::Running));
-    assert_eq!(doubt(&[running(job()), later(job())]), None);
+    let heir = spike().with(|kill| {
+        let claims =
+            Unconfirmed { array_job_id: Some(4711), array_task_id: Some(5), restart_count: None };
+        (slurm(kill).job_id, slurm(kill).unconfirmed) = (Some(4800), Some(claims));
+    });
+    let answers = [
+        answered("4711", &[], &[earlier(spike()), earlier(job()), job()]),
+        answered("4711", &[], &[job().with(|job| slurm(job).restart_count = Some(1))]),
+        answered("4711", &[], &[job(), heir]),
+    ];
+    assert_snapshot!(answers.concat());
 }
 
 fn kills_of_three_jobs() -> Vec<Event> {

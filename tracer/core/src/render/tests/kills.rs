@@ -1,7 +1,8 @@
 use insta::assert_snapshot;
 
-use super::{advice, context, events::*, plain};
+use super::{advice, context, plain};
 use crate::{
+    analysis::samples::*,
     event::{
         Action, Cause, CommandTotal, Event, Exit, GIB, Holder, Level, MIB, Mount, Omitted, Request,
         Sender, SenderKind, Source, StepRow, Trigger,
@@ -82,8 +83,12 @@ fn ranks_of_mpirun_within_one_task() {
         let oom = oom(kill);
         oom.processes.iter_mut().for_each(|row| (row.rank, row.task) = (row.task, Some(0)));
         oom.tasks.truncate(1);
-        oom.commands =
-            vec![CommandTotal { name: "python".into(), count: 8, used_bytes: 1013 * MIB }];
+        oom.commands = vec![CommandTotal {
+            user: None,
+            name: "python".into(),
+            count: 8,
+            used_bytes: 1013 * MIB,
+        }];
     })]));
 }
 

@@ -1,7 +1,7 @@
 //! The text that people read, held against snapshots.
 
 mod answers;
-mod events;
+
 mod kills;
 mod reports;
 

@@ -1,7 +1,8 @@
 use insta::assert_snapshot;
 
-use super::{advice, context, events::*, plain};
+use super::{advice, context, plain};
 use crate::{
+    analysis::samples::*,
     event::{Action, Event, GIB, Request, Run, Slowdown, SlowdownCause},
     render::report,
 };
@@ -57,7 +58,7 @@ fn lives_are_joined_and_attempts_kept_apart() {
     let again = |seconds: i64, event: Event| {
         event.with(|event| {
             (event.event.start, event.timestamp) = (Some(at(seconds)), at(seconds + 60));
-            slurm(event).restart_count = Some(1);
+            (event.event.end, slurm(event).restart_count) = (Some(event.timestamp), Some(1));
         })
     };
     let life = |peak| job_end(peak, 600).with(|life| memory(life).history = history(|_| peak));

@@ -1,9 +1,12 @@
-//! Events for the tests to tell stories with. Sizes are MiB, and times are seconds into the job.
+//! Events for tests. Sizes are MiB, and times are seconds into the job.
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    analysis::diagnosis,
+    analysis::{
+        diagnosis,
+        select::{Filter, Selection},
+    },
     event::{
         Action, Command, Event, Exit, GIB, Host, Kinds, Level, MIB, Memory, Oom, Parent, Point,
         Process, ProcessRow, Sender, SenderKind, Slurm, StepRow, TaskRow,
@@ -95,6 +98,7 @@ pub fn kill(limit: u64, sizes: &[u64]) -> Event {
         name: "python".into(),
         step: Some("0".into()),
         task: Some(task),
+        user: Some(1000.into()),
         rank: None,
         used_bytes: size * MIB,
     };
@@ -143,7 +147,7 @@ pub fn end(step: Option<&str>, task: Option<u32>, peak: u64, limit: u64) -> Even
         _ => Action::TaskEnd,
     };
     event(action, 120, step, task).with(|end| {
-        end.event.start = Some(at(0));
+        (end.event.start, end.event.end) = (Some(at(0)), Some(at(120)));
         end.memory =
             Some(Memory { peak_bytes: mib(peak), limit_bytes: mib(limit), ..Memory::default() });
         (end.oom_kills, end.oomtrace.complete) = (Some(0), Some(true));
@@ -173,5 +177,27 @@ pub fn signalled(signal: u8, sender: &str, event: Event) -> Event {
 
 pub fn command(name: &str, count: u64, peak: u64, seconds: f64) -> Command {
     let (cpu_seconds, wall_seconds) = (seconds * 0.9, seconds);
-    Command { name: name.into(), count, peak_bytes: peak * MIB, cpu_seconds, wall_seconds }
+    Command {
+        name: name.into(),
+        count,
+        signalled: None,
+        peak_bytes: peak * MIB,
+        cpu_seconds,
+        wall_seconds,
+    }
+}
+
+/// The answer to an id among these events, numbered as one tracer would have.
+pub fn select(asked: &str, filter: &Filter, events: &[Event]) -> Selection {
+    let number = |(event, n): (&Event, u64)| event.clone().with(|event| event.event.sequence = n);
+    Selection::of(&asked.parse().unwrap(), filter, events.iter().zip(1..).map(number).collect())
+}
+
+/// The same event, so many seconds later.
+pub fn later(seconds: i64, event: Event) -> Event {
+    let shift = |time| time + SignedDuration::from_secs(seconds);
+    event.with(|it| {
+        (it.event.start, it.event.end) = (it.event.start.map(shift), it.event.end.map(shift));
+        it.timestamp = shift(it.timestamp);
+    })
 }
