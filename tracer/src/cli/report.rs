@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use oomtrace_core::{
-    analysis::{Tier, select::Reach},
+    analysis::{self, Tier, select::Reach},
     event::JobRef,
     render::{self, Leads},
 };
@@ -25,6 +25,9 @@ pub struct Args {
     /// Print the task_end, step_end and job_end events, and snapshots of what still runs
     #[arg(long)]
     json: bool,
+    /// Print only the option to submit it with next time, or nothing where there is no advice
+    #[arg(long, conflicts_with = "json")]
+    request: bool,
     #[command(flatten)]
     sources: Sources,
     #[command(flatten)]
@@ -35,7 +38,11 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let job = args.job.or_else(|| args.sources.take_trailing_job());
     let job = job.context("which job? Give its id, as in `oomtrace report 123`")?;
     let selection = args.sources.job(&job, &args.pick.filter_for(&job, Reach::Submission))?;
-    if args.json {
+    if args.request {
+        if let Some(option) = analysis::request(&selection.events) {
+            print_text(&format!("{option}\n"))?;
+        }
+    } else if args.json {
         let summaries = selection.events.iter().filter(|event| Tier::of(event).is_some());
         print_json(summaries.filter(|event| job.covers_step(event)))?;
     } else {

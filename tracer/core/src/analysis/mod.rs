@@ -21,6 +21,7 @@ pub(crate) mod totals;
 pub mod usage;
 mod verdict;
 
+pub use advice::request;
 pub use attempt::Tier;
 pub(crate) use attempt::{Attempt, NodeRecord};
 pub(crate) use job::{Job, jobs};

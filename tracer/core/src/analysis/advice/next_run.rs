@@ -1,8 +1,17 @@
 //! What a job's record as a whole allows to be said about its next run.
 
-use super::sizing::{Fit, Sizing};
+use super::{
+    ask::Room,
+    remedy::Remedy,
+    sizing::{Fit, Sizing},
+};
 use crate::{
-    analysis::{attempt::Attempt, full::Full, job::Job, kills},
+    analysis::{
+        attempt::Attempt,
+        full::Full,
+        job::{Job, jobs},
+        kills,
+    },
     event::Event,
 };
 
@@ -43,6 +52,23 @@ impl<'a> NextRun<'a> {
             let is_running = attempts.iter().any(|attempt| attempt.is_running());
             Self::Request { sizing, is_running, job: attempts[0].best_named() }
         })
+    }
+}
+
+/// The option to submit the job with next time, if more or less memory is the remedy.
+pub fn request(events: &[Event]) -> Option<String> {
+    let jobs = jobs(events);
+    let room = match NextRun::after(&jobs)? {
+        NextRun::Request { sizing, .. } => sizing.room,
+        NextRun::AvoidKill { kill, .. } => match Remedy::of(kill)? {
+            Remedy::More(room) | Remedy::ShareBetweenSteps(room) | Remedy::FindLeak(room) => room,
+            _ => return None,
+        },
+        NextRun::PeakCutShort | NextRun::PeakUncertain => return None,
+    };
+    match room {
+        Room::Enough(ask) | Room::Scarce(ask) => Some(ask.to_string()),
+        Room::Exhausted => None,
     }
 }
 
