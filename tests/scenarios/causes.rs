@@ -1,5 +1,7 @@
 //! Which limit was full, what filled it, and advice that fits.
 
+use std::fs;
+
 use oomtrace_tests::{
     Cgroup, Fields, Lab, MIB, Need, Setup, assert_lacks, assert_says, json, scenarios,
 };
@@ -15,7 +17,12 @@ scenarios! {
         .one_cpu()
         .slurm_conf("JobContainerType=job_container/tmpfs")
         .file("job_container.conf", "AutoBasePath=true\nBasePath=/run/containers\n"),
-    page_tables_fill_the_limit_as_kernel_memory,
+    page_tables_fill_the_limit,
+    empty_files_fill_the_limit_as_kernel_memory,
+    unread_data_in_sockets_fills_the_limit: Setup::new().needs(Need::CgroupV2),
+    swap_that_is_kept_compressed_fills_the_limit:
+        Setup::new().needs(Need::Zswap).alone().cgroup_conf("AllowedSwapSpace=100"),
+    reserved_huge_pages_fill_the_limit: Setup::new().needs(Need::Hugetlb).alone(),
     data_that_the_disk_has_not_taken_is_told_from_clean_cache:
         Setup::new().needs(Need::Guest).needs(Need::CgroupV2).alone(),
 }
@@ -92,14 +99,60 @@ fn a_private_tmpfs_is_named_as_the_job_sees_it(lab: &Lab) {
     assert_says(&job.explanation(), "Files in /dev/shm");
 }
 
-fn page_tables_fill_the_limit_as_kernel_memory(lab: &Lab) {
+fn page_tables_fill_the_limit(lab: &Lab) {
     // The kernel frees page tables late, and without the other 12 MiB would kill slurmstepd too.
     let (job, _) = lab.srun("--mem=60M", "exec workload touch 12 page-tables");
     let kill = job.kill();
-    kill.assert(json!({"oom.level": "job", "oom.cause": "kernel"}));
+    kill.assert(json!({"oom.level": "job", "oom.cause": "page_tables"}));
     kill.assert_between("oom.kernel_bytes", 35, 48);
+    kill.assert_between("oom.page_table_bytes", 35, 48);
+    assert_says(&job.explanation(), "Page tables held");
+    assert_lacks(&job.explanation(), "--mem=");
+}
+
+/// A file in tmpfs has an inode and a name, which the kernel cannot drop.
+fn empty_files_fill_the_limit_as_kernel_memory(lab: &Lab) {
+    let job = lab.sbatch(
+        "--mem=40M",
+        r#"mkdir /dev/shm/empty; cd /dev/shm/empty
+           perl -e 'open F, ">", "x" x 200 . $_ or die for 1 .. 22000'
+           workload grow; rm -r /dev/shm/empty"#,
+    );
+    job.kill().assert(json!({"oom.level": "job", "oom.cause": "kernel"}));
     assert_says(&job.explanation(), "Kernel memory held");
     assert_lacks(&job.explanation(), "--mem=");
+}
+
+fn unread_data_in_sockets_fills_the_limit(lab: &Lab) {
+    let job = lab.sbatch("--mem=60M", "workload sockets 40 grow");
+    let kill = job.kill();
+    kill.assert(json!({"oom.level": "job", "oom.cause": "sockets"}));
+    kill.assert_near("oom.socket_bytes", 40, 1);
+    assert_says(&job.explanation(), "Data waiting in sockets held");
+    assert_lacks(&job.explanation(), "--mem=");
+}
+
+fn swap_that_is_kept_compressed_fills_the_limit(lab: &Lab) {
+    let enable = |value| fs::write("/sys/module/zswap/parameters/enabled", value).unwrap();
+    enable("Y");
+    let job = lab.sbatch("--mem=60M", "workload grow-noisy");
+    enable("N");
+    let kill = job.kill();
+    kill.assert(json!({"oom.level": "job", "oom.cause": "zswap"}));
+    kill.assert_near("oom.zswap_bytes", 45, 1);
+    assert_says(&job.explanation(), "zswap");
+    assert_says(&job.explanation(), "--mem=");
+}
+
+fn reserved_huge_pages_fill_the_limit(lab: &Lab) {
+    let job =
+        lab.node.with_reserved_pages(64, || lab.sbatch("--mem=90M", "workload hugetlb 64 grow"));
+    let kill = job.kill();
+    kill.assert(json!({"oom.level": "job", "oom.cause": "hugetlb"}));
+    kill.assert_near("oom.hugetlb_bytes", 64, 0);
+    kill.assert_near("oom.kernel_bytes", 0, 1);
+    assert_says(&job.explanation(), "Reserved huge pages");
+    assert_says(&job.explanation(), "--mem=");
 }
 
 /// The kernel holds back a writer long before its data fills a limit, so the limit is lowered.

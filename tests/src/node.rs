@@ -1,6 +1,6 @@
 //! What the machine under test has.
 
-use std::{fmt, path::Path, process::Command};
+use std::{fmt, fs, path::Path, process::Command};
 
 use anyhow::{Context, Result};
 
@@ -21,6 +21,10 @@ pub enum Need {
     /// Two NUMA nodes.
     Numa,
     Swap,
+    /// A kernel that can compress what it swaps, and charges that to the cgroup.
+    Zswap,
+    /// Cgroups mounted with `memory_hugetlb_accounting`.
+    Hugetlb,
     /// A kernel that preempts programs on tracepoints.
     Preemption,
     /// A kernel that can be locked down.
@@ -71,6 +75,15 @@ impl Node {
     pub fn huge_page_mib(&self) -> u64 {
         let bytes = read("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
         bytes.trim().parse::<u64>().expect("the kernel has huge pages") / MIB
+    }
+
+    /// Runs `work` while the node has a pool of huge pages of that size.
+    pub fn with_reserved_pages<T>(&self, mib: u64, work: impl FnOnce() -> T) -> T {
+        let reserve = |pages: u64| fs::write("/proc/sys/vm/nr_hugepages", pages.to_string());
+        reserve(mib / self.huge_page_mib()).unwrap();
+        let result = work();
+        reserve(0).unwrap();
+        result
     }
 
     /// The folder to which the paths of memory cgroups are relative.

@@ -2,6 +2,7 @@
 //! order, as in `workload touch 100 mark ready await go free`. Sizes are MiB.
 
 mod memory;
+mod sockets;
 
 use std::{
     env,
@@ -40,9 +41,9 @@ impl Words {
 }
 
 fn perform(words: &mut Words) -> Result<()> {
-    let mut held = Vec::new();
+    let (mut held, mut connections) = (Vec::new(), Vec::new());
     while let Some(verb) = words.0.next() {
-        if ["doomed", "grow", "page-tables"].contains(&verb.as_str()) {
+        if ["doomed", "grow", "grow-noisy", "page-tables"].contains(&verb.as_str()) {
             register("doomed");
         }
         match verb.as_str() {
@@ -52,6 +53,10 @@ fn perform(words: &mut Words) -> Result<()> {
             "grow" => loop {
                 held.push(Region::new(1)?.touched());
             },
+            "grow-noisy" => loop {
+                held.push(Region::new(1)?.noisy());
+            },
+            "sockets" => connections.extend(sockets::fill(words.take()?)?),
             "lock" => held.push(Region::new(words.take()?)?.locked()?),
             "lock-file" => held.push(Region::of_file(&words.take::<String>()?)?.locked()?),
             "spread" => held.extend(spread(words, MmapAdvise::MADV_NOHUGEPAGE)?),

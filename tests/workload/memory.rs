@@ -85,6 +85,15 @@ impl Region {
         self
     }
 
+    /// Three quarters of each page are random, so that compression gains little.
+    pub fn noisy(self) -> Self {
+        for offset in (0..self.length).step_by(8).filter(|offset| offset % PAGE < PAGE / 4 * 3) {
+            // SAFETY: the offset is within the mapping, and aligned.
+            unsafe { self.at(offset).cast::<u64>().write_volatile(fastrand::u64(..)) };
+        }
+        self
+    }
+
     pub fn locked(self) -> Result<Self> {
         // SAFETY: the range is within the mapping.
         unsafe { mman::mlock(self.at(0), self.length) }?;

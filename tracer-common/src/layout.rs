@@ -143,14 +143,28 @@ pub struct Route {
     pub offset: u32,
 }
 
+/// All zeroes on a kernel that cannot charge reserved huge pages to a cgroup.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Hugetlb {
+    /// The offset in `mm_struct` of how many it maps.
+    pub mm_usage: u32,
+    /// From `cgroup` to the options that its hierarchy was mounted with, and the one that counts.
+    pub options: Route,
+    pub accounting: u32,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Layout {
     pub at: Offsets,
     pub has: Features,
     pub task_exec_id: Route,
-    /// From `mem_cgroup` to its count of file refaults. The offset is 0 where there is no way.
+    /// From `mem_cgroup` to three of its statistics. The offset is 0 where there is no way.
     pub memcg_refaults: Route,
+    pub memcg_sockets: Route,
+    pub memcg_zswap: Route,
+    pub hugetlb: Hugetlb,
     /// The offset of the multi-gen LRU's sizes in `mem_cgroup_per_node`.
     pub node_generations: u32,
     /// How many generations it has, or 0 on a kernel without it.

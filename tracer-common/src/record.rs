@@ -225,6 +225,9 @@ pub struct Resident {
     pub anon: u64,
     pub shmem: u64,
     pub peak: u64,
+    pub page_tables: u64,
+    /// The reserved huge pages that it maps, if they count toward limits.
+    pub hugetlb: u64,
 }
 
 /// At an OOM, a cgroup that has no entry and holds memory.
@@ -288,6 +291,9 @@ pub struct Oom {
     pub used: u64,
     pub anon: u64,
     pub cache: u64,
+    /// Two parts of the kernel's memory in a cgroup that was full.
+    pub sockets: u64,
+    pub zswap: u64,
     /// 0 if some row of the scene is missing.
     pub is_whole: u64,
     pub trigger: Who,

@@ -183,6 +183,7 @@ pub extern "C" fn report_process(task: u64, occasion: u64) -> u64 {
     let fill = |row: &mut Resident| {
         write_who(&mut row.who, task);
         (row.occasion, row.anon, row.shmem, row.peak) = (occasion, mm.anon(), mm.shmem(), peak);
+        (row.page_tables, row.hugetlb) = (mm.page_tables(), task.charged_hugetlb());
     };
     let sent = if occasion == occasion::OOM {
         send(Urgency::Scene, job, fill)

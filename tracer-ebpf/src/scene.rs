@@ -92,6 +92,8 @@ extern "C" fn begin(victim: u64) -> u64 {
     if reclaim.full == full::CGROUP {
         (scene.full, scene.oom.full_key) = (reclaim.memcg, Memcg(reclaim.memcg).key());
         Memcg(reclaim.memcg).write_counters(&mut scene.oom.counters);
+        scene.oom.sockets = Memcg(reclaim.memcg).sockets();
+        scene.oom.zswap = Memcg(reclaim.memcg).zswap();
     }
     1
 }

@@ -17,7 +17,7 @@ if [ $$ = 1 ]; then
     ln -s fd/1 /dev/stdout
     ln -s fd/2 /dev/stderr
     if [ "$cgroup" = v2 ]; then
-        mount -t cgroup2 cgroup /sys/fs/cgroup
+        mount -t cgroup2 -o "${cgroup_options:-rw}" cgroup /sys/fs/cgroup
         echo +cpuset +cpu +memory +pids >/sys/fs/cgroup/cgroup.subtree_control
     else
         mount -t tmpfs -o mode=755 cgroup /sys/fs/cgroup

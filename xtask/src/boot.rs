@@ -136,8 +136,10 @@ impl<'a> Boot<'a> {
                 "console=ttyS0 output=ttyS1 random.trust_cpu=on",
             )
         };
+        let hugetlb =
+            if guest.has("hugetlb") { " cgroup_options=memory_hugetlb_accounting" } else { "" };
         let kernel_options = format!(
-            "{for_machine} loglevel=3 log_buf_len=4M {FAIL_FAST} {SPEED} cgroup={} {first}",
+            "{for_machine} loglevel=3 log_buf_len=4M {FAIL_FAST} {SPEED} cgroup={}{hugetlb} {first}",
             guest.cgroup
         );
         let mut qemu = command(&format!(

@@ -20,6 +20,9 @@ const SHORT: &[&str] = &[
     "slurm_says::",
     "doctor::a_sound_node",
     "late_start::",
+    "fill_the_limit",
+    "fills_the_limit",
+    "peaks::reserved_huge_pages",
     "causes::a_steps_limit",
     "peaks::a_scripts_commands",
     "peaks::many_threads",
@@ -42,11 +45,17 @@ pub static GUESTS: [Guest; 6] = [
     Guest {
         name: "trixie",
         suite: "trixie",
-        features: &["numa", "swap", "lockdown", "mpi", "rsyslog"],
+        features: &["numa", "swap", "hugetlb", "lockdown", "mpi", "rsyslog"],
         plain: Some(&[]),
         ..BOOKWORM
     },
-    Guest { name: "arm64", suite: "trixie", arch: ARM64, ..BOOKWORM },
+    Guest {
+        name: "arm64",
+        suite: "trixie",
+        arch: ARM64,
+        features: &["swap", "zswap", "lockdown"],
+        ..BOOKWORM
+    },
     Guest {
         name: "systemd",
         suite: "trixie",
@@ -59,7 +68,7 @@ pub static GUESTS: [Guest; 6] = [
     Guest {
         name: "forky",
         suite: "forky",
-        features: &["lockdown", "preemption"],
+        features: &["swap", "zswap", "hugetlb", "lockdown", "preemption"],
         plain: Some(SHORT),
         ..BOOKWORM
     },
@@ -76,7 +85,9 @@ pub fn named(name: &str) -> Option<&'static Guest> {
 impl Guest {
     /// For a kernel from elsewhere. Debian 12's Slurm works on either version of cgroups.
     pub fn for_any_kernel(cgroup: &'static str) -> Self {
-        Self { name: "kernel", cgroup, features: &["numa", "swap"], ..BOOKWORM }
+        // On v2 that Slurm lets every job swap, whatever it is told.
+        let features: &[_] = if cgroup == "v1" { &["numa", "swap"] } else { &["numa"] };
+        Self { name: "kernel", cgroup, features, ..BOOKWORM }
     }
 
     pub fn has(&self, feature: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use tracer_common::{
     Key, MAX_NUMA_NODES,
-    layout::MAX_ZONES,
+    layout::{MAX_ZONES, Route},
     record::{CgroupPath, Counters},
 };
 
@@ -137,10 +137,32 @@ impl Memcg {
         counters.high = if has!(memory_high) { self.bytes(at!(memcg_high)) } else { u64::MAX };
         counters.swap_usage = self.bytes(at!(memcg_swap_usage));
         counters.swap_watermark = self.bytes(at!(memcg_swap_watermark));
-        counters.file_refaults = match layout!(memcg_refaults.offset) {
-            0 => 0,
-            _ => pages_to_bytes(read(follow(self.0, &LAYOUT.memcg_refaults))),
-        };
+        counters.file_refaults = pages_to_bytes(self.statistic(&LAYOUT.memcg_refaults));
+    }
+
+    /// The buffers of network sockets. On cgroup v1 they are outside the limit, and this is 0.
+    #[inline(always)]
+    pub fn sockets(self) -> u64 {
+        pages_to_bytes(self.statistic(&LAYOUT.memcg_sockets))
+    }
+
+    /// What its swapped pages take up in zswap, compressed.
+    #[inline(always)]
+    pub fn zswap(self) -> u64 {
+        self.statistic(&LAYOUT.memcg_zswap)
+    }
+
+    /// As of the last flush, which comes every two seconds and before the kernel logs an OOM.
+    #[inline(always)]
+    fn statistic(self, route: &Route) -> u64 {
+        if fresh(&route.offset) == 0 { 0 } else { read::<i64>(follow(self.0, route)).max(0) as u64 }
+    }
+
+    /// Whether the hierarchy is mounted with `memory_hugetlb_accounting`.
+    #[inline(always)]
+    pub fn charges_hugetlb(self) -> bool {
+        let options: u32 = read(follow(read(self.0 + at!(memcg_cgroup)), &LAYOUT.hugetlb.options));
+        u64::from(options) & layout!(hugetlb.accounting) != 0
     }
 
     /// The part of [`Lists::used`] that is locked. It may be files as well as anonymous memory.

@@ -115,6 +115,16 @@ impl Task {
         Mm(self.get(at!(task_mm)))
     }
 
+    /// The reserved huge pages that its process maps, if they count toward limits.
+    #[inline(always)]
+    pub fn charged_hugetlb(self) -> u64 {
+        if layout!(hugetlb.accounting) == 0 {
+            return 0;
+        }
+        let pages: u64 = read(self.mm().0 + layout!(hugetlb.mm_usage));
+        if pages != 0 && self.memcg().charges_hugetlb() { pages_to_bytes(pages) } else { 0 }
+    }
+
     #[inline(always)]
     pub fn memcg(self) -> Memcg {
         let states = self.get::<u64>(at!(task_cgroups)) + at!(css_set_states);

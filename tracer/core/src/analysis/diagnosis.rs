@@ -1,6 +1,6 @@
 //! Names the cause of a kill from its scene, whether the probes or a kernel log described it.
 
-use crate::event::{Cause, Level, Oom};
+use crate::event::{Cause, Kinds, Level, Oom};
 
 /// The cause of an OOM in a limit that is the victim's own, or none if the scene does not show one.
 pub fn cause(oom: &Oom, victim_step: Option<&str>) -> Option<Cause> {
@@ -15,7 +15,8 @@ pub fn cause(oom: &Oom, victim_step: Option<&str>) -> Option<Cause> {
 
     let others = [
         (kinds.shmem_bytes.unwrap_or(0), Cause::Tmpfs),
-        (kinds.kernel_bytes.unwrap_or(0), Cause::Kernel),
+        (kinds.hugetlb_bytes.unwrap_or(0), Cause::Hugetlb),
+        (kinds.kernel_bytes.unwrap_or(0), kernel_cause(kinds)),
         (kinds.unwritten(), Cause::DirtyCache),
     ];
     let (bytes, kind) = others.into_iter().max()?;
@@ -39,4 +40,15 @@ pub fn cause(oom: &Oom, victim_step: Option<&str>) -> Option<Cause> {
     } else {
         is_accounted_for.then_some(Cause::ManyProcesses)
     }
+}
+
+/// The kind that is the greater part of the kernel's memory, if one is.
+fn kernel_cause(kinds: &Kinds) -> Cause {
+    let parts = [
+        (kinds.page_table_bytes, Cause::PageTables),
+        (kinds.socket_bytes, Cause::Sockets),
+        (kinds.zswap_bytes, Cause::Zswap),
+    ];
+    let half = kinds.kernel_bytes.unwrap_or(0) / 2;
+    parts.into_iter().find(|(bytes, _)| *bytes > Some(half)).map_or(Cause::Kernel, |part| part.1)
 }

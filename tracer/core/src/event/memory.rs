@@ -26,7 +26,7 @@ pub struct Memory {
     pub history: Vec<Point>,
 }
 
-/// Sizes by kind. They do not overlap.
+/// Sizes by kind. They do not overlap, but for the three that are parts of `kernel_bytes`.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Kinds {
@@ -40,11 +40,25 @@ pub struct Kinds {
     pub writeback_bytes: Option<u64>,
     /// Kernel memory and socket buffers. For a process, its page tables.
     pub kernel_bytes: Option<u64>,
+    /// The part of `kernel_bytes` that is page tables.
+    pub page_table_bytes: Option<u64>,
+    /// The part of `kernel_bytes` that is the buffers of network sockets. Left out if none is.
+    pub socket_bytes: Option<u64>,
+    /// The part of `kernel_bytes` in which zswap keeps swapped pages. Left out if none is.
+    pub zswap_bytes: Option<u64>,
+    /// Reserved huge pages that count toward the limit. Left out if none do.
+    pub hugetlb_bytes: Option<u64>,
     /// In swap, and so in none of the other sizes.
     pub swap_bytes: Option<u64>,
 }
 
 impl Kinds {
+    /// The kernel's memory that no field of its own accounts for.
+    pub fn other_kernel(&self) -> Option<u64> {
+        let parts = [self.page_table_bytes, self.socket_bytes, self.zswap_bytes];
+        Some(parts.into_iter().flatten().fold(self.kernel_bytes?, u64::saturating_sub))
+    }
+
     /// The cache that cannot be dropped until it has reached the disk.
     pub fn unwritten(&self) -> u64 {
         self.dirty_bytes.unwrap_or(0).saturating_add(self.writeback_bytes.unwrap_or(0))

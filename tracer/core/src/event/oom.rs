@@ -87,6 +87,14 @@ pub enum Cause {
     ManyProcesses,
     Tmpfs,
     DirtyCache,
+    /// Reserved huge pages, on a node where they count toward limits.
+    Hugetlb,
+    PageTables,
+    /// The buffers of network sockets.
+    Sockets,
+    /// Swapped pages that the kernel keeps in memory, compressed.
+    Zswap,
+    /// Kernel memory, where none of page tables, sockets and zswap is the greater part of it.
     Kernel,
     /// Other steps than the victim's held much of the job's limit.
     OtherStep,

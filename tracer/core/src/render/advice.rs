@@ -91,9 +91,16 @@ fn remedy(kill: &Event) -> Option<String> {
              O_DIRECT, or write to a faster file system.",
             if kill.in_a_job() { capital(job) } else { "The programs".into() }
         ),
+        Remedy::MapLess => "Page tables grow with the address space that is touched, however \
+             thinly, and each process has its own. Keep sparse data compact, use huge pages, or \
+             let fewer processes map the same large region."
+            .into(),
+        Remedy::DrainSockets => "Data counts as memory from when it is sent until it is read. Read \
+             it sooner, keep fewer connections open, or make their buffers smaller."
+            .into(),
         Remedy::ReleaseKernelMemory => {
             "The kernel holds this memory on the programs' behalf. Look \
-             for great numbers of open files, pipes, sockets, threads or mappings, and close them \
+             for great numbers of files, pipes, local sockets, threads or mappings, and release them \
              sooner."
                 .into()
         }

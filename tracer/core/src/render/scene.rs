@@ -172,7 +172,11 @@ fn contents(page: &mut Page, oom: &Oom, shared: bool) {
     let sizes = by_kind([
         (kinds.anon_bytes, "programs"),
         (kinds.shmem_bytes, "tmpfs and shared"),
-        (kinds.kernel_bytes, "kernel"),
+        (kinds.hugetlb_bytes, "reserved huge pages"),
+        (kinds.page_table_bytes, "page tables"),
+        (kinds.socket_bytes, "socket buffers"),
+        (kinds.zswap_bytes, "zswap"),
+        (kinds.other_kernel(), "kernel"),
         (kinds.dirty_bytes, "dirty cache"),
         (kinds.writeback_bytes, "being written"),
         (kinds.cache_bytes, "clean cache"),

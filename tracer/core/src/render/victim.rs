@@ -63,6 +63,10 @@ pub fn cause_in_brief(cause: Cause) -> &'static str {
         Cause::ManyProcesses => "many processes",
         Cause::Tmpfs => "tmpfs files",
         Cause::DirtyCache => "unwritten files",
+        Cause::Hugetlb => "huge pages",
+        Cause::PageTables => "page tables",
+        Cause::Sockets => "socket buffers",
+        Cause::Zswap => "zswap",
         Cause::Kernel => "kernel memory",
         Cause::OtherStep => "other steps",
         Cause::OutsideJob => "outside the job",
@@ -94,6 +98,16 @@ fn why(kill: &Event, oom: &Oom) -> Option<String> {
         Cause::DirtyCache => {
             format!("Data not yet written to disk held {}.", held(kinds.unwritten()))
         }
+        Cause::Hugetlb => format!(
+            "Reserved huge pages, which count toward limits on this node, held {}.",
+            held(kinds.hugetlb_bytes?)
+        ),
+        Cause::PageTables => format!("Page tables held {}.", held(kinds.page_table_bytes?)),
+        Cause::Sockets => format!("Data waiting in sockets held {}.", held(kinds.socket_bytes?)),
+        Cause::Zswap => format!(
+            "Swapped memory, which zswap keeps compressed within the limit, held {}.",
+            held(kinds.zswap_bytes?)
+        ),
         Cause::Kernel => format!("Kernel memory held {}.", held(kinds.kernel_bytes?)),
         Cause::OtherStep => {
             let (bytes, names) = scene::other_steps(kill, oom);

@@ -19,7 +19,19 @@ impl Counters {
     pub fn new() -> Self {
         use {Cause::*, Level::*};
         // A counter that is born at 1 shows no increase, and so the first kill would raise no alert.
-        let causes = [OneProcess, ManyProcesses, Tmpfs, DirtyCache, Kernel, OtherStep, OutsideJob];
+        let causes = [
+            OneProcess,
+            ManyProcesses,
+            Tmpfs,
+            DirtyCache,
+            Hugetlb,
+            PageTables,
+            Sockets,
+            Zswap,
+            Kernel,
+            OtherStep,
+            OutsideJob,
+        ];
         let levels = [Step, Job, Cgroup, Numa, Node].map(Some).into_iter().chain([None]);
         let causes = || causes.map(Some).into_iter().chain([None]);
         let series = levels.flat_map(|level| causes().map(move |cause| ((level, cause), 0)));

@@ -29,6 +29,7 @@ impl Totals {
         let cache = self.sum(&["active_file", "inactive_file"]);
         // Old kernels count tmpfs as cache, yet keep it off the lists of files.
         let tmpfs = || Some(self.sum(&["cache"])?.saturating_sub(cache?));
+        let if_any = |name| self.sum(&[name]).filter(|&bytes| bytes > 0);
         let parts = ["kernel_stack", "pagetables", "percpu", "slab", "sock"];
         Kinds {
             anon_bytes: self.sum(&["anon", "rss"]),
@@ -37,6 +38,10 @@ impl Totals {
                 .sum(&["kernel"])
                 .and(self.sum(&["kernel", "sock"]))
                 .or(self.sum(&parts)),
+            page_table_bytes: self.sum(&["pagetables"]),
+            socket_bytes: if_any("sock"),
+            zswap_bytes: if_any("zswap"),
+            hugetlb_bytes: if_any("hugetlb"),
             ..self.files(1)
         }
     }

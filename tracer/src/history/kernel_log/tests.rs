@@ -242,3 +242,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_log_tells_page_tables_sockets_zswap_and_hugetlb_apart() {
+    let big = 95 * MIB;
+    let cases = [
+        (format!("kernel {big}\npagetables {big}"), "page_tables"),
+        (format!("kernel {MIB}\nsock {big}"), "sockets"),
+        (format!("kernel {big}\nzswap {big}"), "zswap"),
+        (format!("kernel {MIB}\nhugetlb {big}"), "hugetlb"),
+        (format!("kernel {big}\npagetables {MIB}"), "kernel"),
+    ];
+    for (counters, cause) in cases {
+        let log = V2.replace("anon 99614720\nkernel 1048576", &format!("anon {MIB}\n{counters}"));
+        assert_eq!(only_kill(&log)["oom"]["cause"], cause);
+    }
+}

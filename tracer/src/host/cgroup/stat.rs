@@ -19,6 +19,12 @@ pub struct Stat {
     pub on_used_lists: u64,
     /// Kernel memory and socket buffers. On v1 they have files of their own.
     pub kernel: Option<u64>,
+    /// Three parts of `kernel`.
+    pub page_tables: Option<u64>,
+    pub sockets: u64,
+    pub zswap: u64,
+    /// Reserved huge pages that are charged to it. The file has them from Linux 6.13.
+    pub hugetlb: Option<u64>,
     /// On v2 it has a file of its own.
     pub swap: Option<u64>,
     /// Cache that was dropped and read again, over the cgroup's life.
@@ -35,6 +41,7 @@ impl Stat {
     }
 
     pub fn kinds(&self) -> Kinds {
+        let if_any = |bytes| (bytes > 0).then_some(bytes);
         let not_cache = self.used() - self.anon + self.dirty + self.writeback;
         Kinds {
             anon_bytes: Some(self.used() - self.shmem),
@@ -43,6 +50,10 @@ impl Stat {
             dirty_bytes: Some(self.dirty),
             writeback_bytes: Some(self.writeback),
             kernel_bytes: self.kernel,
+            page_table_bytes: self.page_tables,
+            socket_bytes: if_any(self.sockets),
+            zswap_bytes: if_any(self.zswap),
+            hugetlb_bytes: self.hugetlb.and_then(if_any),
             swap_bytes: self.swap,
         }
     }
@@ -66,6 +77,10 @@ impl Stat {
             writeback: first(&["file_writeback", "writeback"]).unwrap_or(0),
             on_used_lists: sum(&["active_anon", "inactive_anon", "unevictable"]).unwrap_or(0),
             kernel: kernel.map(|bytes| bytes + get("sock").unwrap_or(0)),
+            page_tables: get("pagetables"),
+            sockets: get("sock").unwrap_or(0),
+            zswap: get("zswap").unwrap_or(0),
+            hugetlb: get("hugetlb"),
             swap: get("swap"),
             file_refaults: file_refaults.map(|pages| pages * page_bytes),
             anon_refaults: get("workingset_refault_anon").map(|pages| pages * page_bytes),

@@ -30,6 +30,8 @@ pub enum Remedy {
     FindLeak(Room),
     RemoveFiles,
     FlushWrites,
+    MapLess,
+    DrainSockets,
     ReleaseKernelMemory,
     /// A larger limit for a cgroup that is not Slurm's.
     RaiseCgroup,
@@ -57,6 +59,8 @@ impl Remedy {
             (_, Some(Cause::Newer(_))) => return None,
             (_, Some(Cause::Tmpfs)) => Self::RemoveFiles,
             (_, Some(Cause::DirtyCache)) => Self::FlushWrites,
+            (_, Some(Cause::PageTables)) => Self::MapLess,
+            (_, Some(Cause::Sockets)) => Self::DrainSockets,
             (_, Some(Cause::Kernel)) => Self::ReleaseKernelMemory,
             // A scrap of a kernel log that names no cgroup may well be about a job.
             (Full::Foreign, _) if oom.cgroup.is_none() => return None,

@@ -164,6 +164,8 @@ fn advice_fits_what_was_full_and_what_filled_it() {
     let cases = [
         ("tasks alike", kill(300, &[72, 72, 72, 73])),
         ("dirty cache", caused(Cause::DirtyCache)),
+        ("page tables", caused(Cause::PageTables)),
+        ("socket buffers", caused(Cause::Sockets)),
         ("kernel memory", caused(Cause::Kernel)),
         ("swap", kill(300, &[289]).with(|kill| oom(kill).kinds.swap_bytes = mib(100))),
         ("a step in a large job", step(1000)),

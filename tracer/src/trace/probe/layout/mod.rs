@@ -5,7 +5,9 @@ mod tests;
 
 use anyhow::{Context, Result, ensure};
 use oomtrace_core::event::Text;
-use tracer_common::layout::{LISTS, Layout, MAX_ZONES, Member, RSS_COUNTERS, Route, resolve};
+use tracer_common::layout::{
+    Hugetlb, LISTS, Layout, MAX_ZONES, Member, RSS_COUNTERS, Route, resolve,
+};
 
 use super::btf::Btf;
 
@@ -92,6 +94,9 @@ impl Search<'_> {
             has,
             task_exec_id: self.require(exec_id, "task_struct.self_exec_id").0,
             memcg_refaults: self.refaults(),
+            memcg_sockets: self.statistic("MEMCG_SOCK").unwrap_or_default(),
+            memcg_zswap: self.statistic("MEMCG_ZSWAP_B").unwrap_or_default(),
+            hugetlb: self.hugetlb().unwrap_or_default(),
             node_generations,
             generations: size.checked_div(2 * 8 * zones).unwrap_or(0),
             zones,
@@ -104,16 +109,11 @@ impl Search<'_> {
 
     /// The probes read this count because `memory.stat` on cgroup v1 long lacked it.
     fn refaults(&mut self) -> Route {
-        let statistics = self.route(&[
-            "mem_cgroup.vmstats->state",
-            "mem_cgroup.vmstats.state",
-            "mem_cgroup.vmstats",
-        ]);
         let index = ["WORKINGSET_REFAULT_FILE", "WORKINGSET_REFAULT"]
             .iter()
             .find_map(|name| self.btf.constant("node_stat_item", name));
         let count = self.btf.constant("memcg_stat_item", "MEMCG_NR_STAT");
-        match (statistics, index, count) {
+        match (self.statistics(), index, count) {
             (Some((array, size)), Some(index), Some(count)) if size == 8 * count => {
                 Route { offset: array.offset + 8 * index, ..array }
             }
@@ -125,6 +125,26 @@ impl Search<'_> {
                 Route::default()
             }
         }
+    }
+
+    fn statistics(&self) -> Option<(Route, u32)> {
+        self.route(&["mem_cgroup.vmstats->state", "mem_cgroup.vmstats.state", "mem_cgroup.vmstats"])
+    }
+
+    /// The items of this enum end the array, whichever others a kernel leaves out before them.
+    fn statistic(&self, item: &str) -> Option<Route> {
+        let constant = |name| self.btf.constant("memcg_stat_item", name);
+        let from_the_end = constant("MEMCG_NR_STAT")?.checked_sub(constant(item)?)?;
+        let (array, size) = self.statistics()?;
+        Some(Route { offset: array.offset + size.checked_sub(8 * from_the_end)?, ..array })
+    }
+
+    fn hugetlb(&self) -> Option<Hugetlb> {
+        Some(Hugetlb {
+            mm_usage: self.btf.find("mm_struct.hugetlb_usage")?.0,
+            options: self.btf.route("cgroup.root->flags")?.0,
+            accounting: self.btf.constant("", "CGRP_ROOT_MEMORY_HUGETLB_ACCOUNTING")?,
+        })
     }
 
     fn offset(&mut self, member: Member, loss: Option<&'static str>) -> Option<u32> {

@@ -28,6 +28,7 @@ fn kernel(own: &[(&'static str, u32)], missing: &[&str]) -> Result<Support> {
         ("cgroup_subsys_id", "memory_cgrp_id", 4),
         ("", "CSS_ONLINE", 2),
         ("node_stat_item", "WORKINGSET_REFAULT_FILE", REFAULTS),
+        ("memcg_stat_item", "MEMCG_SOCK", STATISTICS - 6),
         ("memcg_stat_item", "MEMCG_NR_STAT", STATISTICS),
     ]);
     sketch.members.retain(|(path, _)| !missing.contains(path));
@@ -61,9 +62,11 @@ fn linux_5_10_and_5_15_keep_both_in_place() {
 }
 
 #[test]
-fn statistics_that_leave_items_out_are_not_read() {
+fn of_statistics_that_leave_items_out_only_the_last_are_read() {
     let Support { layout, notes, .. } = kernel(&[EXEC_ID, (VMSTATS.0, 31)], &[]).unwrap();
     assert_eq!((layout.memcg_refaults, notes), (Route::default(), Vec::new()));
+    assert_eq!(layout.memcg_sockets, Route { pointers: 1, pointer: 48, offset: 8 * (31 - 6) });
+    assert_eq!((layout.memcg_zswap, layout.hugetlb), Default::default());
 }
 
 #[test]
