@@ -1,0 +1,3 @@
+#!/bin/bash
+# A compiler on heavy templates.
+g++ -std=c++20 -g -c parse.cpp -o /dev/null

@@ -1,0 +1,3 @@
+#!/bin/bash
+# A grid and the temporaries of an expression.
+octave-cli --no-history --quiet surface.m

@@ -1,0 +1,3 @@
+#!/bin/bash
+# A hash of hashes.
+perl pairs.pl words.txt

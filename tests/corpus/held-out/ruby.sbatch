@@ -1,0 +1,3 @@
+#!/bin/bash
+# A document that is read whole and parsed.
+ruby records.rb records.json

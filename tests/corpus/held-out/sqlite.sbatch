@@ -1,0 +1,3 @@
+#!/bin/bash
+# A table in memory, and then its index.
+sqlite3 :memory: <readings.sql

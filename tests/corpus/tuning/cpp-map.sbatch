@@ -1,0 +1,3 @@
+#!/bin/bash
+# A hash table, node by node.
+./walk

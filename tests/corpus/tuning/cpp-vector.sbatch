@@ -1,0 +1,3 @@
+#!/bin/bash
+# A vector that doubles as it is appended to.
+./particles

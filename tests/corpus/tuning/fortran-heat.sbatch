@@ -1,0 +1,3 @@
+#!/bin/bash
+# Three arrays, allocated together and filled in turn.
+./heat

@@ -1,0 +1,3 @@
+#!/bin/bash
+# An index, gathered and then sorted into hash tables.
+minimap2 -t2 -d /dev/null genome.fa

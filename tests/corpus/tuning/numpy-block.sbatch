@@ -1,0 +1,3 @@
+#!/bin/bash
+# One large array, filled at once.
+python3 block.py

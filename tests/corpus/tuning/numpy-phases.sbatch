@@ -1,0 +1,3 @@
+#!/bin/bash
+# Arrays and temporaries, one phase after another.
+python3 spectra.py

@@ -1,0 +1,3 @@
+#!/bin/bash
+# A distance matrix, and then a copy to work on.
+Rscript hclust.R

@@ -1,0 +1,3 @@
+#!/bin/bash
+# Many copies of a table, under a garbage collector.
+Rscript lm.R

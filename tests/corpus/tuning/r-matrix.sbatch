@@ -1,0 +1,3 @@
+#!/bin/bash
+# One large matrix.
+Rscript matrix.R

@@ -1,0 +1,3 @@
+#!/bin/bash
+# A sparse factorisation, which fills in as it goes.
+python3 poisson.py

@@ -1,0 +1,3 @@
+#!/bin/bash
+# A kernel matrix and its copies.
+python3 ridge.py

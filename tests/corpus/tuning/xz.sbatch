@@ -1,0 +1,3 @@
+#!/bin/bash
+# The tables of the highest preset.
+xz -9 <archive >/dev/null
