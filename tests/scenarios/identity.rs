@@ -33,10 +33,13 @@ fn submitted<'a>(lab: &'a Lab, file: &str) -> Job<'a> {
 
 fn a_new_job_with_an_old_jobs_id_gets_none_of_its_record(lab: &Lab) {
     let id = lab.sbatch("--mem=40M", "workload grow").id;
-    lab.sh(lab.root, "scontrol shutdown slurmctld; while [ -e /proc/$(cat /run/slurmctld.pid)/exe ] && [ -e /run/slurmctld.pid ]; do sleep 1; done; sleep 2").ok();
+    let stop = "p=$(cat /run/slurmctld.pid); kill $p; while [ -e /proc/$p/exe ]; do sleep 1; done";
+    lab.sh(lab.root, &format!("{stop}; rm /run/lab/state/job_state*; sleep 2")).ok();
     let _controller = lab.spawn(lab.root, "exec slurmctld -D -c");
-    wait_for("the node", || (lab.sh(lab.root, "sinfo -ho %t").stdout == "idle\n").then_some(()));
-    let script = "workload touch 70; oomtrace explain $SLURM_JOB_ID >inside; echo $? >status";
+    // A `slurmd` registers again when it rereads its settings.
+    let idle = "sinfo -ho %t | grep -x idle || { kill -HUP $(cat /run/slurmd-*.pid); sleep 2; false; }";
+    wait_for("the node", || (lab.sh(lab.root, idle).code == 0).then_some(()));
+let script = "workload touch 70; oomtrace explain $SLURM_JOB_ID >inside; echo $? >status";
     assert_eq!(lab.submit(lab.alice, "--mem=200M", script).id, id);
     wait_for("the second job", || (lab.job(id).events("job_end").len() == 2).then_some(()));
 

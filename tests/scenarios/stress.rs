@@ -144,7 +144,7 @@ fn a_job_past_its_share_of_cgroups_is_marked_alone_and_its_kills_are_reported(la
     let keeper = lab.spawn(lab.root, "exec sleep 600");
     tasks[0].adopt(keeper.pid());
     let neighbour = lab.sbatch("--mem=60M", "workload grow");
-    step.limit(Some(40));
+    tasks[16_000].limit(Some(40));
     let script = format!("echo 0 >{}/cgroup.procs; workload grow", tasks[16_000].path().display());
     lab.sh(lab.root, &script).exits(137);
     let of_job = |action| lab.tracer().event(json!({"event.action": action, "slurm.job_id": id}));
@@ -153,7 +153,7 @@ fn a_job_past_its_share_of_cgroups_is_marked_alone_and_its_kills_are_reported(la
     tasks.iter().for_each(remove);
 
     assert_says(lost.text("message"), "beyond the job's share");
-    kill.assert(json!({"slurm.task": 16_000, "oom.level": "step", "oomtrace.complete": false}));
+    kill.assert(json!({"slurm.task": 16_000, "oom.level": "cgroup", "oomtrace.complete": false}));
     neighbour.kill().assert(json!({"oom.cause": "one_process", "oomtrace.complete": true}));
     neighbour.end().assert(json!({"oomtrace.complete": true}));
 }
