@@ -37,9 +37,10 @@ fn a_new_job_with_an_old_jobs_id_gets_none_of_its_record(lab: &Lab) {
     lab.sh(lab.root, &format!("{stop}; rm /run/lab/state/job_state*; sleep 2")).ok();
     let _controller = lab.spawn(lab.root, "exec slurmctld -D -c");
     // A `slurmd` registers again when it rereads its settings.
-    let idle = "sinfo -ho %t | grep -x idle || { kill -HUP $(cat /run/slurmd-*.pid); sleep 2; false; }";
+    let idle =
+        "sinfo -ho %t | grep -x idle || { kill -HUP $(cat /run/slurmd-*.pid); sleep 2; false; }";
     wait_for("the node", || (lab.sh(lab.root, idle).code == 0).then_some(()));
-let script = "workload touch 70; oomtrace explain $SLURM_JOB_ID >inside; echo $? >status";
+    let script = "workload touch 70; oomtrace explain $SLURM_JOB_ID >inside; echo $? >status";
     assert_eq!(lab.submit(lab.alice, "--mem=200M", script).id, id);
     wait_for("the second job", || (lab.job(id).events("job_end").len() == 2).then_some(()));
 

@@ -20,6 +20,7 @@ mod package;
 mod peaks;
 mod pipeline;
 mod pressure;
+mod released;
 mod report;
 mod restart;
 mod run;

@@ -5,15 +5,23 @@ mod format;
 #[cfg(test)]
 mod tests;
 
-use std::{fs::{self, OpenOptions}, os::unix::fs::OpenOptionsExt, path::{Path, PathBuf}, sync::Arc};
+use std::{
+    fs::{self, OpenOptions},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
-use oomtrace_core::{event::{Action, Event, Lost}, render};
-use rusqlite::{Connection, ErrorCode, OpenFlags, Params, config::DbConfig, params, types::FromSql};
 use nix::unistd::{AccessFlags, access};
-
-
+use oomtrace_core::{
+    event::{Action, Event, Lost},
+    render,
+};
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, Params, config::DbConfig, params, types::FromSql,
+};
 
 pub use bounds::Bounds;
 
@@ -95,10 +103,13 @@ impl Store {
             return empty.migrate(0).map(|()| empty);
         }
         // To read, SQLite makes a write-ahead log if there is none, unless the file cannot change.
-        let is_fixed = !path.with_extension("db-wal").exists() && access(path, AccessFlags::W_OK).is_err();
-        let escaped: String = path.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+        let is_fixed =
+            !path.with_extension("db-wal").exists() && access(path, AccessFlags::W_OK).is_err();
+        let escaped: String =
+            path.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-        let connection = Connection::open_with_flags(format!("file:{escaped}?immutable={is_fixed}"), flags)?;
+        let connection =
+            Connection::open_with_flags(format!("file:{escaped}?immutable={is_fixed}"), flags)?;
         connection.execute_batch("PRAGMA cache_size = -256; PRAGMA temp_store = MEMORY; BEGIN")?;
         Ok(Self(connection))
     }
