@@ -230,6 +230,15 @@ fn supervise(
     Ok(reader.join().unwrap_or_default())
 }
 
+/// Slurm drains a node when a launch goes wrong, and every later scenario would wait in vain.
+fn resume_drained_nodes(lab: &Lab) {
+    let drained = lab.sh(lab.root, "sinfo --noheader --list-reasons --format='%N %E'").stdout;
+    for (nodes, reason) in drained.lines().filter_map(|line| line.split_once(' ')) {
+        println!("Slurm had drained {nodes}: {reason}");
+        lab.sh(lab.root, &format!("scontrol update NodeName={nodes} State=RESUME"));
+    }
+}
+
 fn be_lab(sandbox: &Sandbox, group: &Group, retry: &[String]) {
     panic::set_hook(Box::new(|failure| {
         let place = failure.location().map(ToString::to_string).unwrap_or_default();
@@ -246,6 +255,9 @@ fn be_lab(sandbox: &Sandbox, group: &Group, retry: &[String]) {
         let (title, lab) = (scenario.title(), lab.within(&scenario.title().replace("::", "-")));
         let story = holds(&|| (scenario.story)(&lab));
         let log_agrees = holds(&|| oracle.check(lab.tracer(), sandbox));
+        if !story {
+            resume_drained_nodes(&lab);
+        }
         let is_retry = !retry.is_empty();
         let unplanned = if story && !is_retry { Vec::new() } else { oracle.unplanned(&lab) };
         unplanned.iter().for_each(|victim| println!("{title} did not plan to lose {victim}"));
