@@ -10,9 +10,10 @@ pub struct Guest {
     pub cgroup: &'static str,
     /// As `scenarios --has` takes them, apart from `guest`.
     pub features: &'static [&'static str],
-    /// The filters that pick its scenarios in a plain `cargo xtask test`, if it takes part. No
-    /// filter means every scenario.
+    /// The filters that pick its scenarios in a plain `cargo xtask test`, if it takes part, and
+    /// in any other run. No filter means every scenario.
     pub plain: Option<&'static [&'static str]>,
+    pub full: &'static [&'static str],
 }
 
 /// Enough to load every probe, and to see kills, peaks and their explanation through Slurm.
@@ -31,6 +32,19 @@ const SHORT: &[&str] = &[
     "a_sluid_folder",
 ];
 
+/// All that the architecture or the size of a page can bear on.
+const KILLS_AND_PEAKS: &[&str] = &[
+    "causes::",
+    "doctor::",
+    "late_start::",
+    "not_oom::kill_9",
+    "peaks::",
+    "pressure::",
+    "slurm_says::",
+    "usage::",
+    "victims::",
+];
+
 const BOOKWORM: Guest = Guest {
     name: "bookworm",
     suite: "bookworm",
@@ -38,6 +52,7 @@ const BOOKWORM: Guest = Guest {
     cgroup: "v2",
     features: &["lockdown"],
     plain: None,
+    full: &[],
 };
 
 /// The longest runs come first.
@@ -54,6 +69,7 @@ pub static GUESTS: [Guest; 6] = [
         suite: "trixie",
         arch: ARM64,
         features: &["swap", "zswap", "lockdown"],
+        full: KILLS_AND_PEAKS,
         ..BOOKWORM
     },
     Guest {

@@ -150,7 +150,7 @@ impl Options {
             nodes.push(node(None, &[]));
         }
         for guest in GUESTS.iter().filter(|guest| is_asked(guest.name)) {
-            if let Some(usual) = if is_plain { guest.plain } else { Some(&[][..]) } {
+            if let Some(usual) = if is_plain { guest.plain } else { Some(guest.full) } {
                 nodes.push(node(Some((*guest, Image::of(guest)?)), usual));
             }
         }
