@@ -71,5 +71,5 @@ fn an_array_shows_its_spread_its_kills_and_one_request(lab: &Lab) {
     assert_says(&text, &format!("Array {}: 4 elements", array.id));
     assert_says(&text, "Killed: 4");
     assert_eq!(request(&text), "--mem=120M");
-    assert_says(&report(lab, format!("{}_1", array.id)), "used only");
+    assert_says(&report(lab, format!("{}_1", array.id)), "needed only");
 }

@@ -65,7 +65,7 @@ fn a_job_that_ends_while_no_daemon_runs_keeps_what_was_seen(lab: &Lab) {
     end.assert(json!({"event.end": null, "oomtrace.complete": false}));
     end.assert_near("memory.peak_bytes", 90, 1);
     let report = lab.sh(lab.alice, &format!("oomtrace report {}", job.id)).ok();
-    assert_says(&report, "workload batch 1");
+    assert_says(&report, "workload");
     assert_says(&report, "not safe to ask for less");
     assert_lacks(&report, "ran for");
 }

@@ -87,6 +87,32 @@ impl Job<'_> {
         self.event("job_end", json!({}))
     }
 
+    /// What `oomtrace explain` or `oomtrace report` tells alice of it.
+    #[track_caller]
+    pub fn told(&self, command: &str) -> String {
+        self.lab.sh(self.lab.alice, &format!("oomtrace {command} {}", self.id)).stdout
+    }
+
+    /// The option to submit it with next time, or an empty text.
+    #[track_caller]
+    pub fn request(&self) -> String {
+        self.told("report --request").trim().into()
+    }
+
+    /// Checks that it ran to a good end with no kill.
+    #[track_caller]
+    pub fn assert_passed(self) -> Self {
+        let (state, kills) = (self.state(), self.kills().len());
+        assert_eq!(
+            (&*state, kills),
+            ("COMPLETED", 0),
+            "{}\n{}",
+            self.output(),
+            self.told("report")
+        );
+        self
+    }
+
     /// How `oomtrace watch` explained its first kill to a person.
     #[track_caller]
     pub fn explanation(&self) -> String {

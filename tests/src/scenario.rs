@@ -45,6 +45,7 @@ pub(crate) struct Site {
     pub slurm_conf: Vec<&'static str>,
     pub cgroup_conf: Vec<&'static str>,
     pub files: Vec<(&'static str, &'static str)>,
+    pub node: Option<&'static str>,
     pub two_nodes: bool,
     pub one_cpu: bool,
     pub without_daemon: bool,
@@ -90,6 +91,12 @@ impl Setup {
     /// An executable file at `/run/lab/NAME`, beside `slurm.conf`, before Slurm starts.
     pub fn file(mut self, name: &'static str, text: &'static str) -> Self {
         self.site.files.push((name, text));
+        self
+    }
+
+    /// The memory settings of the node's line in `slurm.conf`.
+    pub fn node(mut self, memory: &'static str) -> Self {
+        self.site.node = Some(memory);
         self
     }
 

@@ -42,7 +42,8 @@ pub fn configure(sandbox: &Sandbox, site: &Site) {
     let mut conf = format!("SlurmctldHost={host}\nFirstJobId={}\n", sandbox.id * 1000);
     for (name, port) in node_names(sandbox, site).iter().zip(7001..) {
         conf += &format!("NodeName={name} NodeHostname={host} Port={port} ");
-        conf += "CPUs=288 Sockets=1 CoresPerSocket=288 ThreadsPerCore=1 RealMemory=8000\n";
+        conf += "CPUs=288 Sockets=1 CoresPerSocket=288 ThreadsPerCore=1 ";
+        conf = conf + site.node.unwrap_or("RealMemory=8000") + "\n";
     }
     write("slurm.conf", &(conf + SLURM_CONF), &site.slurm_conf);
 

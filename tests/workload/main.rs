@@ -57,6 +57,9 @@ fn perform(words: &mut Words) -> Result<()> {
                 held.push(Region::new(1)?.noisy());
             },
             "sockets" => connections.extend(sockets::fill(words.take()?)?),
+            "share" => held.push(Region::shared(words.take()?)?.touched()),
+            "leak" => leak(words.take()?, words.take()?, words.take()?)?,
+            "look-up" => Region::of_file(&words.take::<String>()?)?.look_up(words.take()?),
             "lock" => held.push(Region::new(words.take()?)?.locked()?),
             "lock-file" => held.push(Region::of_file(&words.take::<String>()?)?.locked()?),
             "spread" => held.extend(spread(words, MmapAdvise::MADV_NOHUGEPAGE)?),
@@ -120,6 +123,21 @@ fn spread(words: &mut Words, advice: MmapAdvise) -> Result<Vec<Region>> {
         }
     });
     Ok(regions)
+}
+
+/// Loses so many MiB a second for so many seconds, under a temporary that comes and goes.
+fn leak(rate: usize, seconds: u32, temporary: usize) -> Result<()> {
+    let (start, mut lost) = (Instant::now(), Vec::new());
+    while start.elapsed().as_secs() < seconds.into() {
+        while lost.len() < (start.elapsed().as_secs_f64() * rate as f64) as usize {
+            lost.push(Region::new(1)?.touched());
+        }
+        if temporary > 0 {
+            Region::new(temporary)?.touch();
+        }
+        thread::sleep(Duration::from_millis(300));
+    }
+    Ok(())
 }
 
 fn reread(path: &str, seconds: f64) -> Result<()> {

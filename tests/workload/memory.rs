@@ -54,6 +54,16 @@ impl Region {
         Ok(region)
     }
 
+    /// Memory that its forks would share, and that is in no file.
+    pub fn shared(mib: usize) -> Result<Self> {
+        let (length, access) = (mib * MIB, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE);
+        // SAFETY: the kernel picks an address that nothing uses.
+        let mapping = unsafe {
+            mman::mmap_anonymous(None, length.try_into()?, access, MapFlags::MAP_SHARED)
+        }?;
+        Ok(Self { mapping, mapped: length, skipped: 0, length })
+    }
+
     /// From the node's reserved pool of huge pages.
     pub fn from_pool(mib: usize) -> Result<Self> {
         let length = mib * MIB;
@@ -114,6 +124,14 @@ impl Region {
             unsafe { self.at(offset).cast::<u8>().read_volatile() };
         }
         self
+    }
+
+    /// Reads so many times as many pages as it has, each at random.
+    pub fn look_up(&self, times: usize) {
+        for _ in 0..times * self.length / PAGE {
+            // SAFETY: the offset is within the mapping.
+            unsafe { self.at(fastrand::usize(..self.length)).cast::<u8>().read_volatile() };
+        }
     }
 
     /// Gives back the second half of each huge page.

@@ -128,6 +128,25 @@ offsets! {
         super_info: "super_block.s_fs_info",
         tmpfs_used_pages: "shmem_sb_info.used_blocks.count",
     }
+    blocks, or "a kill does not show how large a block was being filled" {
+        mm_data: "mm_struct.data_vm",
+task_user_time: "task_struct.utime",
+task_system_time: "task_struct.stime",
+    }
+    exit_sizes, or "mapped files that were already cached are left out of the advice" {
+        signal_max_rss: "signal_struct.maxrss",
+    }
+    address_limit, or "a failure under ulimit -v is not named as such" {
+        signal_limits: "signal_struct.rlim",
+    }
+    tmpfs_files, or "shared memory on a tmpfs mount is taken for files" {
+        dentry_children: "dentry.d_children" | "dentry.d_subdirs",
+        dentry_sibling: "dentry.d_sib" | "dentry.d_child",
+        dentry_inode: "dentry.d_inode",
+        inode_links: "inode.i_nlink",
+        inode_blocks: "inode.i_blocks",
+        inode_uid: "inode.i_uid",
+    }
     memory_high, or "a job that crawls against memory.high is not reported" {
         memcg_high: "mem_cgroup.memory.high" | "mem_cgroup.high",
     }

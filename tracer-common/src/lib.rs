@@ -2,6 +2,7 @@
 
 #![no_std]
 
+pub mod block;
 pub mod layout;
 pub mod record;
 
@@ -81,7 +82,13 @@ pub struct CommandTotals {
     pub count: u64,
     /// How many of them died of a signal.
     pub signalled: u64,
+    /// How many of them exited with a status other than 0.
+    pub failed: u64,
+    /// The `ulimit -v` of the last that failed or died under one, or 0.
+    pub address_limit: u64,
     pub peak: u64,
+    /// The most that one of them had of mapped files.
+    pub mapped: u64,
     pub cpu_ns: u64,
     pub wall_ns: u64,
 }
@@ -100,6 +107,10 @@ pub struct Group {
     /// The sum of `own` over its subtree. It runs high when a cgroup frees memory unseen.
     pub total: i64,
     pub peak: i64,
+    /// What is charged and on no list: in this cgroup, over its subtree, and the highest of that.
+    pub kernel: i64,
+    pub kernel_total: i64,
+    pub kernel_peak: i64,
     /// The highest total that a recount has found.
     pub counted: i64,
     /// How many CPUs are after a recount, and the running sum of the one that got it.
@@ -143,6 +154,12 @@ pub struct Process {
     /// The cgroup that all its anonymous memory is charged to, if that is known.
     pub home: Key,
     pub peak: u64,
+    /// The most that it has had of mapped files.
+    pub mapped: u64,
+    /// The kernel's `maxrss` at its exec, which counts the program before.
+    pub max_rss_before: u64,
+    pub sampled_at: u64,
+    pub block: block::Block,
     /// When its program began, and the CPU time of its first thread by then.
     pub since: u64,
     pub cpu_before: u64,

@@ -35,6 +35,7 @@ kinds! {
     9: Stray,
     10: Tmpfs,
     11: Kill,
+12: Arguments,
 }
 
 /// A path as the kernel links it: from the last name to the first, each ending in NUL.
@@ -89,6 +90,8 @@ pub struct Reading {
     pub cache: u64,
     pub total: u64,
     pub peak: u64,
+    /// The most that was charged below it and on no list.
+    pub kernel_peak: u64,
     pub counters: Counters,
     /// The smallest limit on the way up, or `u64::MAX`.
     pub limit: u64,
@@ -164,6 +167,16 @@ pub struct Environment {
     pub bytes: [u8; 4096],
 }
 
+/// The arguments of `srun`, or of a process that has grown large and has more than an [`Image`] holds.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Arguments {
+    pub who: Who,
+    /// The length of all of them.
+    pub len: u64,
+    pub bytes: [u8; 4096],
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Who {
@@ -225,6 +238,16 @@ pub struct Resident {
     pub anon: u64,
     pub shmem: u64,
     pub peak: u64,
+    pub mapped: u64,
+    /// The block that it is filling and what is left of that, or zeroes.
+    pub block: u64,
+    pub block_left: u64,
+    pub block_is_gradual: u64,
+    /// When it last allocated enough to be sampled, or 0.
+    pub sampled_at: u64,
+    pub parent_pid: u32,
+    /// 1 if it runs its parent's program, and so may share its pages.
+    pub is_fork: u32,
     pub page_tables: u64,
     /// The reserved huge pages that it maps, if they count toward limits.
     pub hugetlb: u64,
@@ -248,6 +271,8 @@ pub struct Stray {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Tmpfs {
     pub used: u64,
+    /// The part of that in files that have a name and are the victim's user's.
+    pub in_files: u64,
     pub path: FilePath,
 }
 

@@ -18,10 +18,11 @@ const MAX_NAMES: u32 = 256;
 static COMMANDS: HashMap<CommandKey, CommandTotals> =
     HashMap::with_max_entries(Table::Commands.capacity(), 0);
 
-/// What [`add_to_command`] counts: only time, a run, or a run that a signal ended.
+/// What [`add_to_command`] counts: a thread's time, or a run and how that ended.
 pub const THREAD: u64 = 0;
 pub const RUN: u64 = 1;
-pub const SIGNALLED_RUN: u64 = 3;
+pub const SIGNALLED_RUN: u64 = 2;
+pub const FAILED_RUN: u64 = 3;
 
 /// Adds to the totals of the current process's command. User space takes them when the cgroup goes.
 #[unsafe(no_mangle)]
@@ -37,8 +38,14 @@ pub extern "C" fn add_to_command(
         lose(job_of(group), |losses| &mut losses.untracked);
         return 0;
     };
-    add(&mut totals.count, (ended & 1) as i64);
-    add(&mut totals.signalled, (ended >> 1) as i64);
+    add(&mut totals.count, (ended != THREAD).into());
+    if ended > RUN {
+        add(if ended == FAILED_RUN { &mut totals.failed } else { &mut totals.signalled }, 1);
+        totals.address_limit = Task::current().address_limit().unwrap_or(totals.address_limit);
+    }
+    if let Some(process) = described(Task::current()).filter(|it| it.mapped > totals.mapped) {
+        totals.mapped = process.mapped;
+    }
     add(&mut totals.cpu_ns, cpu_ns as i64);
     add(&mut totals.wall_ns, wall_ns as i64);
     if peak > totals.peak {

@@ -56,19 +56,24 @@ pub extern "C" fn refresh(key: Key, now: u64, resident: i64, clearing: i64) -> i
     // Two CPUs may race here. Both add the same change everywhere, so the next reading repairs it.
     let change = lists.used + group.lazy + clearing - fresh(&group.own);
     group.read_at = now;
-    if change != 0 {
+    // What a parent has off its own lists is mostly its children's.
+    let kernel = if group.has_children == 0 { (off_lists - clearing).max(0) } else { 0 };
+    let kernel_change = kernel - fresh(&group.kernel);
+    if change | kernel_change != 0 {
         add(&mut group.own, change);
-        add_upward(key, change);
+        add(&mut group.kernel, kernel_change);
+        add_upward(key, change, kernel_change);
     }
     clearing
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn add_upward(mut key: Key, change: i64) -> Key {
+pub extern "C" fn add_upward(mut key: Key, change: i64, kernel_change: i64) -> Key {
     for _ in 0..MAX_DEPTH {
         let Some(group) = GROUPS.entry(key) else { break };
         add(&mut group.total, change);
+        add(&mut group.kernel_total, kernel_change);
         key = group.parent;
         if key == 0 {
             break;
@@ -149,6 +154,7 @@ extern "C" fn count_one(memcg: u64, root: u64, now: u64) -> u64 {
 pub extern "C" fn raise(key: Key, now: u64) -> u64 {
     let Some(group) = GROUPS.entry(key) else { return 0 };
     let total = fresh(&group.total).max(0);
+    group.kernel_peak = group.kernel_peak.max(fresh(&group.kernel_total));
     let is_peak = total > group.peak;
     if is_peak {
         group.peak = total;
@@ -187,6 +193,7 @@ pub extern "C" fn report(key: Key, occasion: u64) -> u64 {
         (reading.key, reading.occasion, reading.limit) = (key, occasion, limit);
         (reading.own, reading.cache) = (group.own.max(0) as u64, group.cache as u64);
         (reading.total, reading.peak) = (group.total.max(0) as u64, group.peak as u64);
+        reading.kernel_peak = group.kernel_peak as u64;
         Memcg(group.memcg).write_counters(&mut reading.counters);
         match SHARES.entry(group.job) {
             Some(share) => copy(&mut reading.overflow, &share.overflow),

@@ -7,7 +7,7 @@
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
 use tracer_common::{
     Key, Process, STRIDE,
-    record::{Environment, Resident, Who, occasion},
+    record::{Arguments, Environment, Resident, Who, occasion},
 };
 
 use crate::{
@@ -103,7 +103,7 @@ pub extern "C" fn home_anon(key: Key) -> i64 {
 /// Raises the current process's peak.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn note_size(key: Key, clearing: u64) -> u64 {
+pub extern "C" fn note_size(key: Key, clearing: u64, now: u64) -> u64 {
     let task = Task::current();
     let mm = task.mm();
     // A vfork child runs in its parent's memory. An exiting process must get no new entry.
@@ -117,11 +117,20 @@ pub extern "C" fn note_size(key: Key, clearing: u64) -> u64 {
             if task.parent().memcg() == task.memcg() {
                 process.home = key;
             }
+            let earlier = if task.is_fork() { task.parent().mm() } else { mm };
+            process.block.begin_with(earlier.data().unwrap_or(0), earlier.touched());
             process
         }
     };
     process.peak = process.peak.max(mm.anon() + mm.shmem() + clearing);
+    (process.mapped, process.sampled_at) = (process.mapped.max(mm.file()), now);
+    if let Some(data) = mm.data() {
+        process.block.observe(data, mm.touched(), task.live_threads(), task.times());
+    }
     if process.peak >= RANK_BYTES && process.sent_environment == 0 {
+        if process.image.args_len > process.image.args.len() as u64 {
+            send_arguments(key);
+        }
         process.sent_environment = send_environment(key) as u8;
     }
     1
@@ -148,6 +157,18 @@ pub extern "C" fn send_environment(key: Key) -> u64 {
         }
     }
     (offset == total).into()
+}
+
+/// Sends more of the current process's arguments than its entry has room for.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn send_arguments(key: Key) -> u64 {
+    let sent = send(Urgency::Optional, job_of(key), |arguments: &mut Arguments| {
+        let (task, (start, len)) = (Task::current(), Task::current().mm().args());
+        write_who(&mut arguments.who, task);
+        arguments.len = if read_user(&mut arguments.bytes, start, len) { len } else { 0 };
+    });
+    sent.into()
 }
 
 /// Returns the offset of the next piece, or `u64::MAX` if there was no room.
@@ -178,11 +199,16 @@ pub extern "C" fn report_process(task: u64, occasion: u64) -> u64 {
     if mm.0 == 0 || mm == task.parent().mm() {
         return 1;
     }
-    let peak = final_peak(task, entry_of(task).map_or(0, |process| process.peak));
+    let process = entry_of(task).map_or(&BLANK, |process| process);
+    let peak = final_peak(task, process.peak);
     let job = job_of(nearest_tracked(task.memcg().0));
     let fill = |row: &mut Resident| {
         write_who(&mut row.who, task);
         (row.occasion, row.anon, row.shmem, row.peak) = (occasion, mm.anon(), mm.shmem(), peak);
+        (row.mapped, row.sampled_at) = (process.mapped.max(mm.file()), process.sampled_at);
+        (row.block, row.block_left) = process.block.outlook();
+        row.block_is_gradual = process.block.is_gradual;
+        (row.parent_pid, row.is_fork) = (task.parent().pid(), task.is_fork().into());
         (row.page_tables, row.hugetlb) = (mm.page_tables(), task.charged_hugetlb());
     };
     let sent = if occasion == occasion::OOM {

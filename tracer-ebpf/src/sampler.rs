@@ -42,7 +42,7 @@ extern "C" fn sample(pages: u64) -> u64 {
     let other_threads = if bytes >= STRIDE / 2 { task.live_threads().saturating_sub(1) } else { 0 };
     let now = now();
     let clearing = refresh(key, now, home_anon(key), (bytes * u64::from(other_threads)) as i64);
-    note_size(key, clearing as u64);
+    note_size(key, clearing as u64, now);
     settle_upward(key, now);
     1
 }

@@ -15,7 +15,7 @@ use tracer_common::{
 
 use crate::{
     groups::{refresh, report},
-    kernel::{Entries, MAX_DEPTH, Memcg, Mount, Task, copy, now, walker},
+    kernel::{Dentry, Entries, MAX_DEPTH, Memcg, Mount, Task, copy, fresh, now, walker},
     output::{Urgency, send},
     processes::{entry_of, next_in_round, program_of, report_process, write_who},
     tracking::{GROUPS, is_job, job_of, nearest_tracked},
@@ -45,6 +45,8 @@ pub struct Scene {
     /// The trigger's thread and the time of its last reclaim, which together tell OOMs apart.
     trigger: u64,
     reclaimed_at: u64,
+    /// The running sum of the files on one mount.
+    in_files: u64,
     /// The address space and pid of the latest victim.
     pub victim_mm: u64,
     pub victim_pid: u64,
@@ -118,12 +120,13 @@ extern "C" fn read_holdings(victim: u64, focus: u64) -> u64 {
     if let Some(scene) = SCENE.entry(0) {
         scene.oom.is_whole &= u64::from(whole);
     }
-    read_mounts(root, root, STRIDE).into()
+    read_mounts(root, root, Task(victim).uid().into()).into()
 }
 
 walker!(read_cgroups, read_some_cgroups, read_cgroup);
 walker!(read_processes, read_some_processes, read_process);
 walker!(read_mounts, read_some_mounts, read_mount);
+walker!(add_files, add_some_files, add_file);
 
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -176,15 +179,27 @@ extern "C" fn read_process(task: u64, first: u64, focus: u64) -> u64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn read_mount(mount: u64, root: u64, least: u64) -> u64 {
-    let used = Mount(mount).tmpfs_bytes();
-    if used >= least {
+extern "C" fn read_mount(mount: u64, root: u64, uid: u64) -> u64 {
+    let (Some(scene), used) = (SCENE.entry(0), Mount(mount).tmpfs_bytes()) else { return 0 };
+    if used >= STRIDE {
+        scene.in_files = 0;
+        let is_counted =
+            Dentry::root_of(Mount(mount)).is_some_and(|Dentry(top)| add_files(top, top, uid));
         send(Urgency::Scene, 0, |tmpfs: &mut Tmpfs| {
-            tmpfs.used = used;
+            (tmpfs.used, tmpfs.in_files) =
+                (used, if is_counted { fresh(&scene.in_files) } else { used });
             Mount(mount).write_path(&mut tmpfs.path);
         });
     }
     Mount(mount).next(root)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn add_file(dentry: u64, root: u64, uid: u64) -> u64 {
+    let Some(scene) = SCENE.entry(0) else { return 0 };
+    scene.in_files += Dentry(dentry).bytes_of(uid as u32);
+    Dentry(dentry).next(root)
 }
 
 /// How deep the folder of the job lies that a cgroup belongs to, or 0. This holds even for a job

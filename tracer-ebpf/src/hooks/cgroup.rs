@@ -43,8 +43,7 @@ fn on_rmdir(context: RawTracePointContext) {
     // Its files in tmpfs stay charged to it, and so still count toward its ancestors.
     if group.total > 0 {
         mark_strays(group.parent);
-    } else {
-        add_upward(key, -group.total);
     }
+    add_upward(key, (-group.total).max(0), -group.kernel_total);
     forget(key);
 }

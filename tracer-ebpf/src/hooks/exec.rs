@@ -1,13 +1,13 @@
 //! `sched_process_exec`: a process has its new program.
 
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
-use tracer_common::record::Started;
+use tracer_common::{block::Block, record::Started};
 
 use crate::{
     commands::{RUN, add_to_command},
     kernel::{Entries, Task, now},
     output::{Urgency, send},
-    processes::{describe_current, entry_of, final_peak, send_environment},
+    processes::{describe_current, entry_of, final_peak, send_arguments, send_environment},
     shares::lose,
     tracking::{GROUPS, enter_late, nearest_tracked},
     twins::is_repeat,
@@ -37,6 +37,11 @@ fn on_exec(_: RawTracePointContext) {
     };
     (process.home, process.since, process.cpu_before) = (key, now, cpu);
     (process.peak, process.did_exec, process.sent_environment) = (0, 1, 0);
+    (process.mapped, process.max_rss_before, process.block) = (0, task.max_rss(), Block::default());
+    // Only its arguments show whether a step is given memory of its own.
+    if matches!(process.name, [b's', b'r', b'u', b'n', 0, ..]) {
+        send_arguments(key);
+    }
 
     // Slurm's plugins may run programs as root in a task before the owner's first. What those
     // programs start themselves has been through more execs.

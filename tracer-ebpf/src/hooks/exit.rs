@@ -13,7 +13,7 @@ use tracer_common::{
 
 use super::signal::{sender_kind, write_sender};
 use crate::{
-    commands::{RUN, SIGNALLED_RUN, THREAD, add_to_command},
+    commands::{FAILED_RUN, RUN, SIGNALLED_RUN, THREAD, add_to_command},
     groups::{refresh, settle_upward},
     kernel::{Entries, Task, config, copy, fresh, now},
     output::{Urgency, send},
@@ -74,7 +74,17 @@ extern "C" fn end_thread(key: Key, is_last: u64) -> u64 {
     }
     let peak = final_peak(task, sampled);
     let now = now();
-    let ended = if task.exit_status() & 0x7f == 0 { RUN } else { SIGNALLED_RUN };
+    let ended = match task.exit_status() {
+        0 => RUN,
+        status if status & 0x7f == 0 => FAILED_RUN,
+        _ => SIGNALLED_RUN,
+    };
+    // To map a file that is already cached allocates next to nothing, so no sample may have seen it.
+    if let Some(process) =
+        entry_of(task).filter(|it| it.did_exec != 0 && task.max_rss() > it.max_rss_before)
+    {
+        process.mapped = process.mapped.max(task.max_rss().saturating_sub(peak));
+    }
     add_to_command(key, ended, peak, cpu, now.saturating_sub(since));
     if sampled >= STRIDE {
         refresh(key, now, 0, 0);
@@ -104,7 +114,8 @@ extern "C" fn report_exit(job: Key, peak: u64) -> u64 {
     let sent = send(urgency, job, |exit: &mut Exit| {
         write_who(&mut exit.who, task);
         (exit.status, exit.peak, exit.executable.is_whole) = (status.into(), peak, 0);
-        write_sender(&mut exit.sender, task, signal);
+        // A script may catch the SIGTERM that cancels it, and exit with 0.
+        write_sender(&mut exit.sender, task, if signal == 0 { SIGTERM } else { signal });
         if let Some(process) = program_of(task) {
             copy(&mut exit.executable, &process.image.executable);
         }

@@ -2,7 +2,7 @@
 
 use tracer_common::record::FilePath;
 
-use super::{at, pages_to_bytes, push_name, read, walk::Tree};
+use super::{at, has, pages_to_bytes, push_name, read, walk::Tree};
 
 #[derive(Clone, Copy)]
 pub struct Mount(pub u64);
@@ -69,5 +69,39 @@ pub fn write_file_path(path: &mut FilePath, Mount(mut mount): Mount, mut dentry:
         } else {
             break;
         }
+    }
+}
+
+/// A name in a file system's tree.
+#[derive(Clone, Copy)]
+pub struct Dentry(pub u64);
+
+impl Dentry {
+    /// None on a kernel whose tree cannot be walked.
+    #[inline(always)]
+    pub fn root_of(mount: Mount) -> Option<Self> {
+        (has!(tmpfs_files)).then(|| Self(read(mount.0 + at!(mount_root))))
+    }
+
+    /// What its file takes up if that is this user's. A deleted file stays in the tree while it is
+    /// open, and counts as nothing.
+    #[inline(always)]
+    pub fn bytes_of(self, uid: u32) -> u64 {
+        let inode: u64 = read(self.0 + at!(dentry_inode));
+        let links = read::<u32>(inode + at!(inode_links));
+        if links == 0 || read::<u32>(inode + at!(inode_uid)) != uid {
+            return 0;
+        }
+        read::<u64>(inode + at!(inode_blocks)) * 512
+    }
+
+    #[inline(always)]
+    pub fn next(self, root: u64) -> u64 {
+        let tree = Tree {
+            parent: at!(dentry_parent),
+            children: at!(dentry_children),
+            sibling: at!(dentry_sibling),
+        };
+        tree.next(self.0, root, true)
     }
 }

@@ -19,7 +19,7 @@ use aya_ebpf::{
     maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
 };
 use bytemuck::Pod;
-pub use files::Mount;
+pub use files::{Dentry, Mount};
 pub use memcg::{MAX_DEPTH, Memcg};
 pub use task::Task;
 use tracer_common::{

@@ -1,6 +1,6 @@
 //! Threads and address spaces.
 
-use tracer_common::{Name, record::Image};
+use tracer_common::{Name, block::Times, record::Image};
 
 use super::{
     LAYOUT, Memcg, Mount, at, current_task, files::write_file_path, follow, has, layout,
@@ -77,9 +77,24 @@ impl Task {
         read::<u64>(follow(self.0, &LAYOUT.task_exec_id)) as u32
     }
 
+    /// Whether it runs the program that it got from its parent.
+    #[inline(always)]
+    pub fn is_fork(self) -> bool {
+        self.exec_id() == self.parent().exec_id()
+    }
+
     #[inline(always)]
     pub fn cpu_ns(self) -> u64 {
         self.get(at!(task_runtime))
+    }
+
+    #[inline(always)]
+    pub fn times(self) -> Times {
+        Times {
+            tid: self.tid().into(),
+            user: self.get(at!(task_user_time)),
+            system: self.get(at!(task_system_time)),
+        }
     }
 
     #[inline(always)]
@@ -108,6 +123,22 @@ impl Task {
         } else {
             self.leader().get(at!(task_exit_code))
         }
+    }
+
+    /// The most that its process, or a program before it, has had resident. It is final at an exit.
+    #[inline(always)]
+    pub fn max_rss(self) -> u64 {
+        let signal: u64 = self.get(at!(task_signal));
+        if has!(exit_sizes) { pages_to_bytes(read(signal + at!(signal_max_rss))) } else { 0 }
+    }
+
+    /// Its `ulimit -v`, if it has one.
+    #[inline(always)]
+    pub fn address_limit(self) -> Option<u64> {
+        const RLIMIT_AS: u64 = 9;
+        let limits = self.get::<u64>(at!(task_signal)) + at!(signal_limits);
+        Some(read(limits + 16 * RLIMIT_AS))
+            .filter(|&limit| has!(address_limit) && limit != u64::MAX)
     }
 
     #[inline(always)]
@@ -199,6 +230,18 @@ impl Mm {
     #[inline(always)]
     pub fn shmem(self) -> u64 {
         self.counter(3)
+    }
+
+    /// The part of [`Self::data`] that has pages, in memory or in swap.
+    #[inline(always)]
+    pub fn touched(self) -> u64 {
+        self.anon() + self.swap()
+    }
+
+    /// Its private writable mappings but for the first thread's stack, touched or not.
+    #[inline(always)]
+    pub fn data(self) -> Option<u64> {
+        (has!(blocks)).then(|| pages_to_bytes(read(self.0 + at!(mm_data))))
     }
 
     #[inline(always)]

@@ -34,7 +34,7 @@ macro_rules! walker {
 }
 pub(crate) use walker;
 
-/// The offsets of the links of a tree whose nodes keep their children in a `list_head`.
+/// The offsets of the links of a tree whose nodes keep their children in a `list_head` or an `hlist_head`.
 pub struct Tree {
     pub parent: u64,
     pub children: u64,
@@ -56,10 +56,7 @@ impl Tree {
                 break;
             }
             let (parent, next): (u64, u64) = (read(at + self.parent), read(at + self.sibling));
-            if next == 0 {
-                break;
-            }
-            if next != parent + self.children {
+            if next != 0 && next != parent + self.children {
                 return next - self.sibling;
             }
             at = parent;

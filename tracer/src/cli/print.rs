@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use oomtrace_core::event::Event;
+use oomtrace_core::event::{Advice, Event};
 
 /// The exit status for a job that is unknown, still running or not watched throughout.
 pub const CANNOT_TELL: u8 = 3;
@@ -25,4 +25,14 @@ pub fn print_json<'a>(events: impl IntoIterator<Item = &'a Event>) -> Result<()>
     ignore_closed_pipe(
         events.into_iter().try_for_each(|event| writeln!(out, "{}", event.to_line())),
     )
+}
+
+/// The last event carries the advice.
+pub fn print_advised<'a>(
+    events: impl IntoIterator<Item = &'a Event>,
+    advice: Option<Advice>,
+) -> Result<()> {
+    let mut events: Vec<_> = events.into_iter().collect();
+    let last = events.pop().map(|last| Event { advice, ..last.clone() });
+    print_json(events.into_iter().chain(&last))
 }

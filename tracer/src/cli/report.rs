@@ -4,14 +4,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use oomtrace_core::{
-    analysis::{self, Tier, select::Reach},
+    analysis::{Tier, select::Reach},
     event::JobRef,
     render::{self, Leads},
 };
 
 use super::{
     pick::Pick,
-    print::{CANNOT_TELL, print_json, print_text},
+    print::{CANNOT_TELL, print_advised, print_text},
     sources::{Sources, ran_elsewhere},
 };
 use crate::host;
@@ -38,13 +38,14 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let job = args.job.or_else(|| args.sources.take_trailing_job());
     let job = job.context("which job? Give its id, as in `oomtrace report 123`")?;
     let selection = args.sources.job(&job, &args.pick.filter_for(&job, Reach::Submission))?;
+    let advice = || render::advice(&selection, &host::render_context());
     if args.request {
-        if let Some(option) = analysis::request(&selection.events) {
-            print_text(&format!("{option}\n"))?;
-        }
+        print_text(
+            &advice().and_then(|it| it.option).map_or(String::new(), |it| format!("{it}\n")),
+        )?;
     } else if args.json {
         let summaries = selection.events.iter().filter(|event| Tier::of(event).is_some());
-        print_json(summaries.filter(|event| job.covers_step(event)))?;
+        print_advised(summaries.filter(|event| job.covers_step(event)), advice())?;
     } else {
         let ran_on = (!selection.is_known()).then(|| ran_elsewhere(&job)).flatten();
         let leads = Leads { said: &[], ran_on };

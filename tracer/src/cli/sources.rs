@@ -6,7 +6,7 @@ use anyhow::Result;
 use nix::unistd::geteuid;
 use oomtrace_core::{
     analysis::{
-        claims,
+        claims, note_earlier,
         select::{self, Filter, Selection},
     },
     event::{Event, JobRef, Text},
@@ -47,6 +47,11 @@ impl Sources {
         claims::settle(&mut events, &records);
         let mut selection = Selection::of(job, filter, events);
         selection.unread = unread;
+        if let Some((owner, name)) = selection.likeness().filter(|_| self.from.is_empty()) {
+            let like =
+                none_without_daemon(client::ask(&Query::Like { owner, name: name.clone() }))?;
+            note_earlier(&mut selection.events, &like);
+        }
         Ok(selection)
     }
 

@@ -38,7 +38,11 @@ impl fmt::Display for Stuck {
 
 /// The events that the caller may see, up to this moment. They are not sorted.
 pub fn ask(query: &Query) -> Result<Vec<Event>> {
-    let replies = exchange(&Request::Events(query.clone()), PATIENCE)?.into_iter();
+    ask_within(query, PATIENCE)
+}
+
+pub fn ask_within(query: &Query, patience: Duration) -> Result<Vec<Event>> {
+    let replies = exchange(&Request::Events(query.clone()), patience)?.into_iter();
     Ok(replies
         .filter_map(|reply| if let Reply::Event(e) = reply { Some(*e) } else { None })
         .collect())

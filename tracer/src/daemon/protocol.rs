@@ -18,6 +18,10 @@ pub enum Query {
     /// Every step of the job, a `snapshot` of what still runs, and the tracer's own events that
     /// bear on the job's time. An unknown job and another user's both give nothing.
     Job(JobRef),
+    /// The latest kills and ends of this user's jobs of this name. Another user's gives nothing.
+    Like { owner: u32, name: Text },
+    /// The snapshots of a running job.
+    Running(JobRef),
     /// The caller's latest kills, or for root everyone's.
     RecentKills,
 }

@@ -153,8 +153,8 @@ async fn send_events(
     service: &Handle,
 ) -> Result<()> {
     let snapshots = match &query {
-        Query::Job(job) => caller.snapshots(job, asked, service).await?,
-        Query::RecentKills => Vec::new(),
+        Query::Job(job) | Query::Running(job) => caller.snapshots(job, asked, service).await?,
+        Query::Like { .. } | Query::RecentKills => Vec::new(),
     };
     let uid = caller.uid;
     let history = service.with(move |service| service.history(uid, snapshots)).await?;
@@ -162,6 +162,8 @@ async fn send_events(
         let send = |event| send(Reply::Event(Box::new(event)));
         match &query {
             Query::Job(job) => history.job(job, send),
+            Query::Like { owner, name } => history.like(*owner, name, send),
+            Query::Running(_) => history.running(send),
             Query::RecentKills => history.recent_kills(send),
         }
     })

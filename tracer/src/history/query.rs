@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
-use oomtrace_core::event::{Action, Event, JobRef};
+use oomtrace_core::event::{Action, Event, JobRef, Text};
 
 use super::{ROOT, redact::redact, store::Store};
 
@@ -90,6 +90,33 @@ impl UserHistory {
             self.joined(stored, |event| event.action() == Action::OomKill && self.owns(event))
                 .try_for_each(|kill| send(redact(kill?, self.uid)))
         })
+    }
+
+    pub fn like(
+        &self,
+        owner: u32,
+        name: &Text,
+        mut send: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
+        let is_like = |event: &Event| {
+            let is_named =
+                event.slurm.as_ref().is_some_and(|it| it.job_name.as_ref() == Some(name));
+            is_named && event.uid() == Some(owner)
+        };
+        if self.only().is_some_and(|uid| uid != owner) {
+            return Ok(());
+        }
+        self.reading(|store| {
+            self.joined(store.like(owner, name)?, is_like)
+                .try_for_each(|it| send(redact(it?, self.uid)))
+        })
+    }
+
+    /// The snapshots of whole jobs.
+    pub fn running(&self, send: impl FnMut(Event) -> Result<()>) -> Result<()> {
+        let snapshots =
+            self.fresh.iter().filter(|it| it.action() == Action::Snapshot && it.step().is_none());
+        snapshots.filter(|it| self.owns(it)).map(|it| Event::clone(it)).try_for_each(send)
     }
 
     /// The ids, as cgroups carry them, of the user's jobs that may go by this name.

@@ -71,6 +71,8 @@ fn allowed(oom: Oom, kill: &Event, uid: u32) -> Oom {
         holders_omitted: None,
         unaccounted_bytes: oom.unaccounted_bytes,
         mounts: oom.mounts.into_iter().filter(is_not_anothers).collect(),
+        outlook: oom.outlook.filter(|_| is_own_limit),
+        earlier: oom.earlier,
         history: oom.history,
     }
 }

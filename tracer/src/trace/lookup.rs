@@ -1,13 +1,14 @@
 //! All that the ledger can ask. Nothing here reads a job's memory through `/proc`, which can hang.
 
 use nix::{time::ClockId, unistd::Pid};
+use oomtrace_core::event::Site;
 use tracer_common::{CommandKey, CommandTotals};
 
 use crate::{
     host::{
         cgroup::{Hierarchy, Stat},
         clock,
-        slurm::titles,
+        slurm::{site::Sites, titles},
     },
     trace::{ledger::Lookup, probe::Probes},
 };
@@ -15,6 +16,7 @@ use crate::{
 pub struct Kernel {
     pub probes: Probes,
     pub hierarchy: Hierarchy,
+    pub sites: Sites,
 }
 
 impl Lookup for Kernel {
@@ -46,6 +48,10 @@ impl Lookup for Kernel {
 
     fn job_id(&self, cgroup: &str) -> Option<u32> {
         titles::job_id(&self.hierarchy, cgroup)
+    }
+
+    fn site(&mut self, node: &str, partition: Option<&str>) -> Option<Site> {
+        self.sites.of(node, partition)
     }
 
     fn cpu_ns(&self, pid: u32) -> Option<u64> {

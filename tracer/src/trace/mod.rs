@@ -15,7 +15,8 @@ use tracer_common::{Key, Losses, MAX_GROUPS, request};
 
 use crate::{
     host::{
-        self, Stamper, cgroup::Hierarchy, checks, clock::since_boot, numa, procfs, wait::Ticker,
+        self, Stamper, cgroup::Hierarchy, checks, clock::since_boot, numa, procfs,
+        slurm::site::Sites, wait::Ticker,
     },
     trace::{
         ledger::{Ledger, Machine},
@@ -80,13 +81,14 @@ impl Tracer {
         let (losses, now) = (probes.losses()?, since_boot());
         ledger.clock.sync();
         let mut start = Event::new(Action::TracerStart, ledger.clock.wall(now));
+        let mut sites = Sites::default();
         if matches!(target, Target::Slurm) {
-            start.notes = checks::notes(&hierarchy);
+            (start.notes, sites) = (checks::notes(&hierarchy), Sites::read());
         }
         start.notes.extend(probes.notes.iter().cloned());
         let mut stamper = Stamper::new(host.clone());
         let mut tracer = Self {
-            kernel: Kernel { probes, hierarchy },
+            kernel: Kernel { probes, hierarchy, sites },
             ledger,
             host,
             events: vec![stamper.stamp(start)],

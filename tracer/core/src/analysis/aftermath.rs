@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::attempt::Tier;
+use super::attempt::{Attempt, Tier};
 use crate::event::{Action, Event, SenderKind, Text};
 
 const SIGPIPE: u8 = 13;
@@ -14,6 +14,8 @@ pub struct Aftermath<'a> {
     /// The end of the batch script.
     pub script: Option<&'a Event>,
     pub is_running: bool,
+    /// For how long all that is left of it has been idle.
+    pub idle_seconds: Option<u64>,
     /// The job went on as if nothing had happened, so its output may be incomplete.
     pub carried_on: bool,
 }
@@ -33,7 +35,8 @@ impl<'a> Aftermath<'a> {
         let is_running = later()
             .any(|event| event.action() == Action::Snapshot && Tier::of(event) == Some(Tier::Job));
         let carried_on = is_running || task.into_iter().chain(script).any(succeeded);
-        Self { task, script, is_running, carried_on }
+        let idle_seconds = later().find_map(|event| event.idle_seconds);
+        Self { task, script, is_running, idle_seconds, carried_on }
     }
 }
 
@@ -65,6 +68,17 @@ pub struct Failures<'a> {
 }
 
 impl<'a> Failures<'a> {
+    /// Whether anything failed, or Slurm cut the attempt short.
+    pub fn ended_early(attempt: &Attempt) -> bool {
+        attempt.events().any(is_failure)
+    }
+
+    /// A command that failed under `ulimit -v`, and that limit.
+    pub fn under_address_limit(events: &[&'a Event]) -> Option<(&'a Text, u64)> {
+        let mut commands = events.iter().flat_map(|event| &event.commands);
+        commands.find_map(|command| Some((&command.name, command.address_limit_bytes?)))
+    }
+
     pub fn among(events: &[&'a Event]) -> Self {
         let mut events: Vec<_> = events.iter().copied().filter(|event| is_failure(event)).collect();
         events.sort_by_key(|event| event.timestamp);
@@ -80,7 +94,8 @@ impl<'a> Failures<'a> {
 }
 
 fn is_from_slurm(event: &Event) -> bool {
-    event.sender().and_then(|sender| sender.name.as_deref()) == Some("slurmstepd")
+    event.process.as_ref().is_some_and(|process| process.caught_sigterm == Some(true))
+        || event.sender().and_then(|sender| sender.name.as_deref()) == Some("slurmstepd")
 }
 
 /// Whether it tells of a failure. Slurm ends the extern step and a step's leftovers as a matter of
@@ -90,7 +105,7 @@ fn is_failure(event: &Event) -> bool {
     let code = event.process.as_ref().and_then(|process| process.exit_code);
     match event.action() {
         _ if event.is_in_step("extern") => false,
-        Action::TaskEnd => signal.is_some() || code > Some(0),
+        Action::TaskEnd => signal.is_some() || code > Some(0) || is_from_slurm(event),
         Action::ProcessExit => signal.is_some_and(|n| n != SIGPIPE) && !is_from_slurm(event),
         _ => false,
     }

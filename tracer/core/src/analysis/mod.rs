@@ -14,14 +14,16 @@ mod life;
 pub(crate) mod samples;
 pub(crate) mod scene;
 pub mod select;
+pub(crate) mod shape;
 mod submission;
 #[cfg(test)]
 mod tests;
+pub mod tools;
 pub(crate) mod totals;
 pub mod usage;
 mod verdict;
 
-pub use advice::request;
+pub use advice::note_earlier;
 pub use attempt::Tier;
 pub(crate) use attempt::{Attempt, NodeRecord};
 pub(crate) use job::{Job, jobs};

@@ -101,6 +101,7 @@ pub fn kill(limit: u64, sizes: &[u64]) -> Event {
         user: Some(1000.into()),
         rank: None,
         used_bytes: size * MIB,
+        shared_bytes: None,
     };
     let oom = Oom {
         level: Some(Level::Job),
@@ -180,10 +181,10 @@ pub fn command(name: &str, count: u64, peak: u64, seconds: f64) -> Command {
     Command {
         name: name.into(),
         count,
-        signalled: None,
         peak_bytes: peak * MIB,
         cpu_seconds,
         wall_seconds,
+        ..Command::default()
     }
 }
 

@@ -1,7 +1,9 @@
 //! What stands out in a kill's scene: the steps, tasks and processes of that instant.
 
+use std::collections::{HashMap, HashSet};
+
 use super::full::Full;
-use crate::event::{CommandTotal, Event, MIB, Oom, Text};
+use crate::event::{CommandTotal, Event, MIB, Oom, ProcessRow, TaskRow, Text};
 
 /// The limit to hold the job's tasks and processes against.
 pub fn yardstick(kill: &Event, oom: &Oom) -> Option<u64> {
@@ -27,7 +29,7 @@ fn has_crowded_task(oom: &Oom) -> bool {
 
 /// Whether the processes add up to more than there was, because they share pages.
 pub fn processes_overlap(oom: &Oom) -> bool {
-    let listed = oom.processes.iter().map(|row| row.used_bytes).fold(0, u64::saturating_add);
+    let listed = oom.processes.iter().map(ProcessRow::own_bytes).fold(0, u64::saturating_add);
     oom.usage_bytes.is_some_and(|usage| listed > usage.saturating_add(usage / 20))
 }
 
@@ -44,4 +46,45 @@ pub fn other_steps<'a>(kill: &Event, oom: &'a Oom) -> (u64, Vec<&'a Text>) {
     let bytes = others().map(|row| row.used_bytes).fold(0, u64::saturating_add);
     let large = others().filter(|row| row.used_bytes >= bytes / 10);
     (bytes, large.filter_map(|row| row.step.as_ref()).collect())
+}
+
+/// The part of the victim's anonymous memory that is counted for another process.
+pub fn inherited(kill: &Event) -> Option<u64> {
+    let (kinds, victim) = (kill.memory.as_ref()?.kinds, kill.oom.as_ref()?.processes.first()?);
+    let bytes = victim.shared_bytes?.saturating_sub(kinds.shmem_bytes.unwrap_or(0));
+    Some(bytes.min(kinds.anon_bytes?)).filter(|&bytes| bytes >= victim.used_bytes / 20)
+}
+
+/// Whether so many bytes are a hundredth or more of what was full.
+pub fn matters(bytes: u64, oom: &Oom) -> bool {
+    let all = oom.job.as_ref().map(|job| job.used_bytes).or(oom.usage_bytes);
+    bytes >= all.unwrap_or(0) / 100
+}
+
+/// The victim's task, and the others that matter or are of its step.
+pub fn tasks<'a>(kill: &Event, oom: &'a Oom) -> Vec<&'a TaskRow> {
+    let is_shown =
+        |row: &&TaskRow| row.step.as_ref() == kill.step() || matters(row.used_bytes, oom);
+    oom.tasks.iter().filter(is_shown).collect()
+}
+
+/// The victim, and the others that matter or are of its kind.
+pub fn processes<'a>(kill: &Event, oom: &'a Oom) -> Vec<&'a ProcessRow> {
+    let name = kill.process_name();
+    oom.processes.iter().filter(|row| row.name == name || matters(row.own_bytes(), oom)).collect()
+}
+
+/// For each victim, the arguments that not all of them have. Empty if they are all alike.
+pub fn differing_args<'a>(kills: &[&'a Event]) -> Vec<Vec<&'a Text>> {
+    let args = |kill: &&'a Event| kill.process.iter().flat_map(|victim| &victim.args);
+    let mut counts = HashMap::<_, usize>::new();
+    for kill in kills {
+        args(kill)
+            .collect::<HashSet<_>>()
+            .into_iter()
+            .for_each(|it| *counts.entry(it).or_default() += 1);
+    }
+    let own = |kill| args(kill).filter(|arg| counts[arg] < kills.len()).collect::<Vec<_>>();
+    let differing: Vec<_> = kills.iter().map(own).collect();
+    if differing.iter().any(Vec::is_empty) { Vec::new() } else { differing }
 }

@@ -92,6 +92,18 @@ impl Selection {
         selection
     }
 
+    /// Whether it stands for a whole array, however few of its elements are on record.
+    pub(crate) fn is_array(&self) -> bool {
+        let array = self.identity.as_ref().and_then(|job| job.slurm()?.array_job_id);
+        self.reach == Reach::Submission && self.asked.part.is_none() && array == Some(self.asked.id)
+    }
+
+    /// The user and the name by which like jobs are found, if the job lost a process.
+    pub fn likeness(&self) -> Option<(u32, &Text)> {
+        self.events.iter().find(|event| event.oom.is_some())?;
+        self.identity.as_ref().and_then(|job| job.owner.zip(job.name()))
+    }
+
     pub fn is_known(&self) -> bool {
         self.identity.is_some()
     }

@@ -1,6 +1,6 @@
 //! Keeps a line within what log pipelines pass whole.
 
-use super::{Event, Omitted, Oom};
+use super::{Event, Omitted, Oom, ProcessRow};
 
 /// rsyslog cuts a message at 8 KiB. This leaves room for the header that it puts in front.
 pub const MAX_LINE_BYTES: usize = 7_800;
@@ -22,10 +22,16 @@ impl Event {
                 return;
             }
         }
-        // Only a user who fills every name with characters that need escaping gets this far.
-        if let Some(process) = &mut self.process {
-            process.args.clear();
-            process.cgroup = None;
+        // Long arguments, or names full of characters that need escaping, get this far.
+        while self.to_line().len() > MAX_LINE_BYTES
+            && let Some(process) = &mut self.process
+        {
+            if process.args.len() <= 4 {
+                (process.args, process.env_vars, process.cgroup) = Default::default();
+                return;
+            }
+            let count = process.args.len();
+            process.args.splice(count * 3 / 8..=count * 5 / 8, ["…".into()]);
         }
     }
 
@@ -42,7 +48,7 @@ impl Oom {
     pub fn keep(&mut self, rows: usize) {
         let (half, quarter) = (rows.div_ceil(2), rows.div_ceil(4));
         keep(&mut self.tasks, &mut self.tasks_omitted, rows, |row| row.used_bytes);
-        keep(&mut self.processes, &mut self.processes_omitted, half, |row| row.used_bytes);
+        keep(&mut self.processes, &mut self.processes_omitted, half, ProcessRow::own_bytes);
         keep(&mut self.steps, &mut self.steps_omitted, quarter, |row| row.used_bytes);
         keep(&mut self.commands, &mut self.commands_omitted, quarter, |row| row.used_bytes);
         keep(&mut self.holders, &mut self.holders_omitted, quarter, |row| row.used_bytes);

@@ -104,6 +104,7 @@ impl Slurm {
         }
         fill!(job_id, sluid, cgroup_id, job_name, cluster, start_time, restart_count, unconfirmed);
         fill!(array_job_id, array_task_id, het_job_id, het_offset, node_list, node_count, request);
+        fill!(end_time, array_task_count, steps_set_memory, site);
         self.drop_settled_claims();
     }
 

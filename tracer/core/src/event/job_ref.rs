@@ -101,8 +101,11 @@ pub fn number(name: &str, prefix: &str) -> Option<u32> {
 
 /// Whether Slurm could give a step this name.
 pub fn is_step(step: &str) -> bool {
-    let numbered = step.splitn(2, '+').all(|part| number(part, "").is_some());
-    numbered || matches!(step, "batch" | "extern" | "interactive")
+    is_numbered(step) || matches!(step, "batch" | "extern" | "interactive")
+}
+
+pub fn is_numbered(step: &str) -> bool {
+    step.splitn(2, '+').all(|part| number(part, "").is_some())
 }
 
 impl From<u32> for JobRef {

@@ -17,6 +17,11 @@ pub struct Memory {
     pub peak_with_cache_bytes: Option<u64>,
     /// The most that was in swap, which `peak_bytes` does not count. Left out if none was.
     pub peak_swap_bytes: Option<u64>,
+    /// The most that was charged and was neither used memory nor cache: page tables, stacks,
+    /// buffers and the like.
+    pub peak_kernel_bytes: Option<u64>,
+    /// The most that it had of mapped files.
+    pub peak_mapped_bytes: Option<u64>,
     /// The smallest limit on the way up from the subject. Left out if there is none.
     pub limit_bytes: Option<u64>,
     #[serde(flatten)]
@@ -86,6 +91,10 @@ pub struct Command {
     pub count: u64,
     /// How many of them died of a signal. Left out if none did.
     pub signalled: Option<u64>,
+    /// How many of them exited with a status other than 0. Left out if none did.
+    pub failed: Option<u64>,
+    /// The `ulimit -v` under which one of them failed or died.
+    pub address_limit_bytes: Option<u64>,
     /// The highest anonymous and shared memory of any one of them.
     pub peak_bytes: u64,
     /// Summed over them.
@@ -98,8 +107,10 @@ impl Command {
     /// Adds more runs of the same command.
     pub fn add(&mut self, more: &Self) {
         self.count = self.count.saturating_add(more.count);
-        let signalled = self.signalled.unwrap_or(0).saturating_add(more.signalled.unwrap_or(0));
-        self.signalled = (signalled > 0).then_some(signalled);
+        let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);
+        (self.signalled, self.failed) =
+            (sum(self.signalled, more.signalled), sum(self.failed, more.failed));
+        self.address_limit_bytes = more.address_limit_bytes.or(self.address_limit_bytes);
         self.peak_bytes = self.peak_bytes.max(more.peak_bytes);
         self.cpu_seconds += more.cpu_seconds;
         self.wall_seconds += more.wall_seconds;
@@ -110,7 +121,7 @@ impl Command {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Omitted {
     pub count: u64,
-    /// The sum of their `used_bytes`, or for `commands` of their `peak_bytes`.
+    /// The sum of their `used_bytes` less any `shared_bytes`, or for `commands` of their `peak_bytes`.
     pub bytes: u64,
 }
 

@@ -12,6 +12,7 @@ mod mention;
 mod newer;
 mod oom;
 
+mod outlook;
 mod size;
 mod subject;
 mod text;
@@ -21,6 +22,7 @@ pub use fit::{MAX_LINE_BYTES, MAX_ROWS};
 pub(crate) use identity::agree;
 pub use identity::{JobIdentity, JobKind};
 use jiff::Timestamp;
+pub(crate) use job_ref::is_numbered;
 pub use job_ref::{JobRef, Part, is_step, number};
 pub use memory::{Command, Kinds, Memory, Omitted, Point, Slowdown, SlowdownCause};
 pub use mention::{Mention, MentionKind};
@@ -28,12 +30,13 @@ pub use newer::Newer;
 pub use oom::{
     Cause, CommandTotal, Holder, Level, Mount, Oom, ProcessRow, StepRow, TaskRow, Trigger,
 };
+pub use outlook::{Advice, Block, Earlier, Growth, Outlook};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 pub use size::{GIB, KIB, MIB, Size, TIB};
 pub use subject::{
-    Exit, Parent, Process, Request, Run, Sender, SenderKind, Slurm, Unconfirmed, User,
+    Exit, Parent, Process, Request, Run, Sender, SenderKind, Site, Slurm, Unconfirmed, User,
 };
 pub use text::Text;
 
@@ -61,6 +64,11 @@ pub struct Event {
     pub memory: Option<Memory>,
     pub oom: Option<Oom>,
     pub slowdown: Option<Slowdown>,
+    /// Of the job on this node, in a kill, in its summary and in `growth`.
+    pub growth: Option<Growth>,
+    /// In the snapshot of a job that lost a process: for how long all its processes have been idle.
+    pub idle_seconds: Option<u64>,
+    pub advice: Option<Advice>,
     /// What ran in the task, largest first. A step has them if its processes were in no task.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<Command>,
@@ -107,6 +115,8 @@ pub enum Action {
     NearLimit,
     /// A job is losing time to its limit, although nothing died.
     Slowdown,
+    /// A job is growing steadily, and at that rate will soon reach its limit.
+    Growth,
     ProcessExit,
     TaskEnd,
     StepEnd,
@@ -200,6 +210,11 @@ impl Event {
 
     pub fn is_in_step(&self, name: &str) -> bool {
         self.step().is_some_and(|step| &**step == name)
+    }
+
+    /// Whether it is in a numbered step, and not in the batch, extern or interactive one.
+    pub fn is_launched_by_srun(&self) -> bool {
+        self.step().is_some_and(|step| is_numbered(step))
     }
 
     /// The task within a Slurm step or within an `oomtrace run`.

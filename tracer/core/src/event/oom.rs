@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Kinds, Newer, Omitted, Point, Slurm, Text, User};
+use super::{Earlier, Kinds, Newer, Omitted, Outlook, Point, Slurm, Text, User};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,6 +56,9 @@ pub struct Oom {
     /// For the cause `tmpfs`: the tmpfs mounts that hold files, as the job sees them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mounts: Vec<Mount>,
+    pub outlook: Option<Outlook>,
+    /// Added by `explain` and `report`, from the node's history.
+    pub earlier: Option<Earlier>,
     /// The course of the job's used memory, oldest first. It is finest just before the kill.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Point>,
@@ -85,7 +88,10 @@ pub enum Level {
 pub enum Cause {
     OneProcess,
     ManyProcesses,
+    /// Files in tmpfs. From a kernel log, which cannot tell, any shared memory.
     Tmpfs,
+    /// Shared memory that is in no file with a name.
+    SharedMemory,
     DirtyCache,
     /// Reserved huge pages, on a node where they count toward limits.
     Hugetlb,
@@ -156,6 +162,15 @@ pub struct ProcessRow {
     pub rank: Option<u32>,
     /// Its anonymous and shared memory. A page that processes share counts for each.
     pub used_bytes: u64,
+    /// About how much of that it shares, and is counted for another process of its task.
+    pub shared_bytes: Option<u64>,
+}
+
+impl ProcessRow {
+    /// What it held that is counted for no other process.
+    pub fn own_bytes(&self) -> u64 {
+        self.used_bytes.saturating_sub(self.shared_bytes.unwrap_or(0))
+    }
 }
 
 /// The processes of one name and one user.
@@ -165,7 +180,7 @@ pub struct CommandTotal {
     pub name: Text,
     pub user: Option<User>,
     pub count: u64,
-    /// Their sum, and within a task no more than the task holds, for they may share pages.
+    /// Their sum, with the pages that they share counted once.
     pub used_bytes: u64,
 }
 

@@ -31,8 +31,13 @@ pub struct Slurm {
     #[serde(default)]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub start_time: Option<Timestamp>,
+    /// When its time limit ends it. Slurm before 23.02 does not say.
+    #[serde(default)]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub end_time: Option<Timestamp>,
     pub array_job_id: Option<u32>,
     pub array_task_id: Option<u32>,
+    pub array_task_count: Option<u32>,
     /// With `het_offset`, the `123+1` of a heterogeneous job's component.
     pub het_job_id: Option<u32>,
     pub het_offset: Option<u32>,
@@ -42,6 +47,9 @@ pub struct Slurm {
     pub node_list: Option<Text>,
     pub node_count: Option<u32>,
     pub request: Option<Request>,
+    /// True if an `srun` within the job was given a memory option of its own.
+    pub steps_set_memory: Option<bool>,
+    pub site: Option<Site>,
     pub unconfirmed: Option<Unconfirmed>,
 }
 
@@ -61,7 +69,7 @@ pub struct Unconfirmed {
     pub restart_count: Option<u32>,
 }
 
-/// What the job asked for.
+/// What the job's environment says that it asked for. It may have inherited any of it.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Request {
@@ -71,8 +79,21 @@ pub struct Request {
     pub mem_per_cpu_bytes: Option<u64>,
     /// `--mem-per-gpu`
     pub mem_per_gpu_bytes: Option<u64>,
-    /// The job's GPUs on this node.
+    /// The job's CPUs and GPUs on this node.
+    pub cpus: Option<u32>,
     pub gpus: Option<u32>,
+}
+
+/// The settings in `slurm.conf` and `cgroup.conf` that bear on the job's request.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Site {
+    /// `AllowedRAMSpace`, where it is not 100.
+    pub allowed_ram_percent: Option<f64>,
+    /// `MaxMemPerCPU`
+    pub max_mem_per_cpu_bytes: Option<u64>,
+    /// The node's `RealMemory` less its `MemSpecLimit`, or `MaxMemPerNode` if that is less.
+    pub max_mem_bytes: Option<u64>,
 }
 
 /// Stands in place of `slurm` for the command of an `oomtrace run`.
@@ -105,12 +126,17 @@ pub struct Process {
     /// The start of the command line. It can hold secrets, so the stream has it only on request.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<Text>,
+    /// Those of its variables that can hold a memory setting, as `NAME=value`. They go with `args`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env_vars: Vec<Text>,
     pub parent: Option<Parent>,
     /// The MPI rank that its environment claims.
     pub rank: Option<u32>,
     /// The victim's memory cgroup.
     pub cgroup: Option<Text>,
     pub exit_code: Option<u8>,
+    /// True if it exited by itself after Slurm had sent it SIGTERM.
+    pub caught_sigterm: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,20 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Context, caveats, explanation, message, nodes,
+    Context, caveats, explanation, failures, message, nodes,
     page::{Page, STRONG, styled},
-    phrase::{self, capital, count, is_plain, join, or_blank},
+    phrase::{self, capital, count, is_plain, join},
     report,
-    rows::{self, Grouped},
 };
 use crate::{
-    analysis::{
-        self, Attempt, Doubt, Verdict, aftermath::Failures, kills, select::Selection, totals,
-    },
+    analysis::{self, Attempt, Doubt, Verdict, kills, select::Selection, totals},
     event::{Event, JobRef, Mention, MentionKind, Text},
 };
-
-const MOST_ENDINGS: usize = 3;
 
 /// What is known of a job besides its events.
 #[derive(Default)]
@@ -38,7 +33,7 @@ pub fn answer(selection: &Selection, leads: &Leads, context: &Context) -> String
 pub fn report_on(selection: &Selection, leads: &Leads, context: &Context) -> String {
     let mut page = Page::default();
     match selection.is_known() {
-        true => report::write(&mut page, &selection.events, context),
+        true => report::write(&mut page, selection, context),
         false => unknown(&mut page, "report", &selection.asked, leads),
     }
     caveats::write(&mut page, "report", selection, context);
@@ -89,7 +84,13 @@ fn write(page: &mut Page, selection: &Selection, leads: &Leads, context: &Contex
         nodes::unheard(page, attempt);
     }
     page.end_block();
-    what_did_happen(page, &asked);
+    failures::write(page, &asked);
+    if let Some(slowdown) = asked.iter().filter_map(|event| event.slowdown).next_back() {
+        page.say(format!(
+            "The job {}. More memory would make it faster.",
+            message::slowdown(&slowdown)
+        ));
+    }
     slurm_said(page, leads.said, verdict == Verdict::Spared);
 }
 
@@ -217,37 +218,4 @@ fn slurm_said(page: &mut Page, said: &[Mention], spared: bool) {
     };
     page.end_block();
     page.say(text);
-}
-
-fn what_did_happen(page: &mut Page, asked: &[&Event]) {
-    let Failures { events: failures, by_slurm, by_themselves } = Failures::among(asked);
-    let alike = |a: &&Event, b: &&Event| phrase::ending(a) == phrase::ending(b);
-    let Grouped { groups, rest } = rows::group(failures, MOST_ENDINGS, alike);
-    for group in groups {
-        let first = group[0];
-        let place = join([phrase::step(first), phrase::task(first)], " ");
-        let more = (group.len() > 1).then(|| format!(", as did {} more", group.len() - 1));
-        let ending = or_blank(phrase::ending(first));
-        page.say(format!("In {place}, {} {ending}{}.", phrase::process(first), or_blank(more)));
-    }
-    if !rest.is_empty() {
-        page.say(format!("{} failed in other ways.", count(rest.len(), "more process")));
-    }
-    if by_slurm {
-        page.say(
-            "That is Slurm ending a step: for scancel, a time limit, preemption, or its own check \
-             of memory (OverMemoryKill). sacct shows which.",
-        );
-    } else if by_themselves {
-        page.say(
-            "If a program reported a lack of memory, look for a refused allocation, as under \
-             ulimit -v or on a full GPU. That is not a kill.",
-        );
-    }
-    if let Some(slowdown) = asked.iter().filter_map(|event| event.slowdown).next_back() {
-        page.say(format!(
-            "The job {}. More memory would make it faster.",
-            message::slowdown(&slowdown)
-        ));
-    }
 }

@@ -3,9 +3,10 @@
 use anstyle::Style;
 
 use super::{
-    Context, advice, chart,
+    Context, chart,
     page::{ALARM, Page, STRONG, styled},
     phrase::{self, count, of_limit, or_blank, ranges},
+    request,
     table::{
         Column::{Left, Right},
         Table,
@@ -14,6 +15,7 @@ use super::{
 use crate::{
     analysis::{
         Attempt, Job,
+        advice::{NextRun, Split},
         array::{self, Bin, Element},
     },
     event::Size,
@@ -21,7 +23,7 @@ use crate::{
 
 const BAR_CELLS: usize = 24;
 
-pub fn write(page: &mut Page, jobs: &[Job], context: &Context) {
+pub fn write(page: &mut Page, jobs: &[Job], next: Option<NextRun>, context: &Context) {
     let attempts: Vec<_> = jobs.iter().flat_map(|job| &job.attempts).collect();
     let elements = array::elements(jobs);
 
@@ -60,7 +62,8 @@ pub fn write(page: &mut Page, jobs: &[Job], context: &Context) {
             page.fact(label, ranges(indices, "element", 60));
         }
     }
-    advice::after_a_run(page, jobs, "the largest element", context);
+    next.iter().for_each(|next| request::write(page, next, "the largest element", context));
+    Split::of(jobs).iter().for_each(|split| request::split(page, split));
 }
 
 fn histogram(page: &mut Page, elements: &[Element]) {

@@ -1,8 +1,8 @@
 //! Explains the first kill in full, and groups those that followed.
 
-use super::{Context, advice, nodes, others, page::Page, rows::close, scene, victim};
+use super::{Context, nodes, others, page::Page, remedy, rows::close, scene, victim};
 use crate::{
-    analysis::kills,
+    analysis::{self, kills, shape::Shape},
     event::{Event, Size},
 };
 
@@ -23,17 +23,24 @@ pub fn write(page: &mut Page, kills: &[&Event], events: &[Event], context: &Cont
     others::write(page, first, &others, context);
     nodes::beside_a_kill(page, first, events);
     slurms_figure(page, first);
-    advice::after_kills(page, first, &others, context);
+    let latest = kills
+        .iter()
+        .filter(|kill| kill.job_id() != first.job_id() || kill.restarts() == first.restarts());
+    remedy::write(page, &latest.copied().collect::<Vec<_>>(), context);
 }
 
-/// Why `seff` disagrees.
+/// Why `seff` disagrees, where it will.
 fn slurms_figure(page: &mut Page, kill: &Event) {
     let Some(oom) = kill.oom.as_ref().filter(|_| kill.slurm.is_some()) else { return };
     let with_cache = oom.job.as_ref().and_then(|job| {
-        let (peak, with_cache) = (job.peak_bytes?, job.peak_with_cache_bytes?);
-        let differs = with_cache > peak && !close(peak, with_cache);
-        differs.then(|| format!(" With cache the job reached {}.", Size(with_cache)))
+        let held = job.peak_bytes?.saturating_add(oom.kinds.kernel_bytes.unwrap_or(0));
+        let with_cache = job.peak_with_cache_bytes.filter(|&it| it > held && !close(held, it))?;
+        Some(format!(" With cache the job reached {}.", Size(with_cache)))
     });
+    let is_spike = matches!(Shape::of(&oom.history), Some(Shape::Spike { .. }));
+    if with_cache.is_none() && !is_spike && analysis::scene::tasks(kill, oom).len() < 2 {
+        return;
+    }
     page.end_block();
     page.say(format!(
         "seff may show another figure: its MaxRSS is that of one task and, depending on Slurm's \

@@ -1,11 +1,11 @@
 //! Events as they happen, for a person at a terminal.
 
 use super::{
-    Context, advice,
+    Context,
     message::{about, message},
     page::{ALARM, FAINT, Page, styled},
     phrase::{self, or_blank},
-    scene, victim,
+    remedy, scene, victim,
 };
 use crate::{
     analysis::kills::Recent,
@@ -42,7 +42,7 @@ impl Live {
                 victim::headline(&mut page, event, &self.context);
                 victim::facts(&mut page, event);
                 scene::write(&mut page, event);
-                advice::after_kills(&mut page, event, &[], &self.context);
+                remedy::write(&mut page, &[event], &self.context);
                 return Some(page.finish().trim_end().to_owned() + "\n\n");
             }
             _ => page.hang(&time, &message(event)),

@@ -4,7 +4,7 @@ use super::{
     phrase::{self, count, join, of_limit, or_blank},
     victim,
 };
-use crate::event::{Action, Event, Size, Slowdown, SlowdownCause, Text};
+use crate::event::{Action, Event, Growth, Size, Slowdown, SlowdownCause, Text};
 
 const MAX_BYTES: usize = 300;
 
@@ -37,6 +37,9 @@ fn what_happened(event: &Event) -> String {
             format!("{process} was killed, out of memory{}{}", or_blank(full), or_blank(cause))
         }
         Action::Newer(_) => "an event of a newer oomtrace".into(),
+        Action::Growth => {
+            join([Some("growing steadily".into()), using, event.growth.as_ref().map(growth)], ", ")
+        }
         Action::NearLimit => join([Some("near the limit".into()), using], ", "),
         Action::Slowdown => event.slowdown.as_ref().map_or("slowed by its limit".into(), slowdown),
         Action::ProcessExit => {
@@ -57,6 +60,19 @@ fn what_happened(event: &Event) -> String {
             )
         }
     }
+}
+
+/// `3 MiB/s for the last 40 s, which would reach the limit in about 2 min`
+pub fn growth(growth: &Growth) -> String {
+    let left = growth
+        .seconds_left
+        .map(|it| format!(", which would reach the limit in about {}", phrase::seconds(it as f64)));
+    format!(
+        "{} for the last {}{}",
+        phrase::rate(growth.bytes_per_second),
+        phrase::seconds(growth.seconds as f64),
+        or_blank(left)
+    )
 }
 
 pub fn slowdown(slowdown: &Slowdown) -> String {

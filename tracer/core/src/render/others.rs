@@ -14,11 +14,15 @@ use super::{
     victim,
 };
 use crate::{
-    analysis::kills::{same_oom, same_reason},
-    event::Event,
+    analysis::{
+        kills::{same_oom, same_reason},
+        scene,
+    },
+    event::{Event, Text},
 };
 
 const MOST_ROWS: usize = 4;
+const MOST_NAMED: usize = 12;
 
 pub fn write(page: &mut Page, first: &Event, others: &[&Event], context: &Context) {
     if others.is_empty() {
@@ -72,4 +76,19 @@ pub fn write(page: &mut Page, first: &Event, others: &[&Event], context: &Contex
     page.end_block();
     page.say(format!("{} {order}", styled(STRONG, format!("{total} {how}."))));
     table.write(page, phrase::more(rest.len(), "kill"));
+    name_victims(page, &[&[first], others].concat());
+}
+
+/// Like processes are told apart by their arguments, such as the sample that each worked on.
+fn name_victims(page: &mut Page, kills: &[&Event]) {
+    let name = kills[0].process_name();
+    let like: Vec<_> = kills.iter().copied().filter(|kill| kill.process_name() == name).collect();
+    let words = |args: Vec<&Text>| {
+        Text::from(args.into_iter().map(victim::quoted).collect::<Vec<_>>().join(" ")).cut(60)
+    };
+    let names: Vec<_> = scene::differing_args(&like).into_iter().map(words).collect();
+    if !names.is_empty() {
+        page.fact("Victims", phrase::list(names, MOST_NAMED));
+        page.end_block();
+    }
 }

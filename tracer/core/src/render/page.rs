@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use anstream::adapter::strip_str;
 use anstyle::{AnsiColor, Style};
 use textwrap::{Options, WordSplitter};
 
@@ -73,19 +74,25 @@ impl Page {
 /// Stands for a space at which no line may break.
 const BOUND: &str = "\u{a0}";
 
-/// Keeps `300 MiB`, `pid 7` and `try --mem=4G` each on one line.
+/// Keeps `300 MiB`, `2 min 5 s`, `4 × R`, `pid 7` and `try --mem=4G` each on one line.
 fn bind_units(text: &str) -> String {
     let mut bound = String::new();
     let mut before = "";
     for (index, word) in text.split(' ').enumerate() {
-        let unit = word.trim_end_matches(|c: char| !c.is_ascii_alphabetic());
+        let plain = strip_str(word).to_string();
+        let unit = plain.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
         let is_unit = matches!(unit, "KiB" | "MiB" | "GiB" | "TiB" | "s" | "min" | "h" | "d");
         let is_id =
             matches!(before.trim_start_matches('('), "pid" | "uid" | "task" | "step" | "rank");
         let is_offer = matches!(before, "Try" | "try" | "for") && word.contains("--mem");
+        let is_within_figure = [word, before].contains(&"×")
+            || (matches!(before, "min" | "h" | "d")
+                && plain.starts_with(|c: char| c.is_ascii_digit()));
         if index > 0 {
-            let binds =
-                is_unit || is_offer || (is_id && word.starts_with(|c: char| c.is_ascii_digit()));
+            let binds = is_unit
+                || is_offer
+                || is_within_figure
+                || (is_id && word.starts_with(|c: char| c.is_ascii_digit()));
             bound.push_str(if binds { BOUND } else { " " });
         }
         bound.push_str(word);

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use nix::sys::signal::Signal;
 
 use super::Context;
-use crate::event::{Event, Exit, SenderKind, Size, Text};
+use crate::event::{Event, Exit, MIB, SenderKind, Size, Text};
 
 const NODE_LIST_BYTES: usize = 70;
 
@@ -67,6 +67,14 @@ pub fn seconds(seconds: f64) -> String {
         3600..172_800 => two(whole / 3600, "h", whole % 3600 / 60, "min"),
         _ => two(whole / 86_400, "d", whole % 86_400 / 3600, "h"),
     }
+}
+
+/// `30 MiB/s`, or by the minute or hour where that would be under 10 MiB.
+pub fn rate(bytes_per_second: u64) -> String {
+    let units = [(1, "s"), (60, "min"), (3600, "h")]
+        .map(|(seconds, unit)| (bytes_per_second.saturating_mul(seconds), unit));
+    let (bytes, unit) = units.into_iter().find(|&(bytes, _)| bytes >= 10 * MIB).unwrap_or(units[2]);
+    format!("{}/{unit}", Size(bytes))
 }
 
 pub fn millis(ms: u64) -> String {
@@ -213,7 +221,9 @@ pub fn signal(number: u8) -> String {
 /// How the event's process ended, as a predicate.
 pub fn ending(event: &Event) -> Option<String> {
     let Some(Exit { signal: number, sender }) = &event.exit else {
-        return Some(format!("exited with status {}", event.process.as_ref()?.exit_code?));
+        let process = event.process.as_ref()?;
+        let after = process.caught_sigterm.map(|_| " after SIGTERM from slurmstepd".to_owned());
+        return Some(format!("exited with status {}{}", process.exit_code?, or_blank(after)));
     };
     let from = match sender.as_ref().map(|sender| (sender.kind, sender)) {
         Some((SenderKind::OomKiller, _)) => return Some("was killed for memory".into()),

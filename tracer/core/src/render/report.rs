@@ -5,9 +5,10 @@ use std::slice;
 use anstyle::Style;
 
 use super::{
-    Context, advice, array, chart, message, nodes,
+    Context, array, chart, failures, message, nodes,
     page::{ALARM, Page, STRONG, styled},
-    phrase::{self, capital, join, more, of_limit, one_or_count, or_blank, ranges},
+    phrase::{self, capital, count, join, more, of_limit, one_or_count, or_blank, ranges},
+    request,
     rows::{self, Grouped, close, up_to},
     table::{
         Column::{Left, Name, Right},
@@ -16,7 +17,9 @@ use super::{
 };
 use crate::{
     analysis::{
-        self, Attempt, Job,
+        self, Attempt, Job, Tier,
+        advice::NextRun,
+        select::Selection,
         totals::{self, StepTotal},
     },
     event::{Action, Event, Size},
@@ -27,23 +30,36 @@ const MOST_TASKS: usize = 8;
 const MOST_COMMANDS: usize = 10;
 const MOST_EARLIER_ATTEMPTS: usize = 4;
 
-/// Reports on the job, array or `oomtrace run` that the events tell of.
+/// Reports on an `oomtrace run`, or on the jobs that the events tell of, one by one.
 pub fn report(events: &[Event], context: &Context) -> String {
     let mut page = Page::default();
-    write(&mut page, events, context);
+    analysis::jobs(events)
+        .iter()
+        .for_each(|it| job(&mut page, it, NextRun::after(slice::from_ref(it), true), context));
     page.finish()
 }
 
-pub fn write(page: &mut Page, events: &[Event], context: &Context) {
-    let jobs = analysis::jobs(events);
-    if jobs.len() > 1 && jobs.iter().any(|job| job.last().detail(|it| it.array_job_id).is_some()) {
-        array::write(page, &jobs, context);
-    } else {
-        jobs.iter().for_each(|it| job(page, it, context));
+pub fn write(page: &mut Page, selection: &Selection, context: &Context) {
+    let jobs = analysis::jobs(&selection.events);
+    match &jobs[..] {
+        [one] => job(page, one, NextRun::of(selection, &jobs), context),
+        _ if selection.is_array() => {
+            array::write(page, &jobs, NextRun::of(selection, &jobs), context)
+        }
+        components => {
+            for it in components {
+                job(
+                    page,
+                    it,
+                    NextRun::after(slice::from_ref(it), selection.unread.is_empty()),
+                    context,
+                );
+            }
+        }
     }
 }
 
-fn job(page: &mut Page, job: &Job, context: &Context) {
+fn job(page: &mut Page, job: &Job, next: Option<NextRun>, context: &Context) {
     let Some((last, earlier)) = job.attempts.split_last() else { return };
     page.end_block();
     headline(page, last);
@@ -61,7 +77,7 @@ fn job(page: &mut Page, job: &Job, context: &Context) {
         page.fact(&format!("Attempt {number}"), text);
     }
     let who = phrase::the_job(last.best_named());
-    advice::after_a_run(page, slice::from_ref(job), who, context);
+    next.iter().for_each(|next| request::write(page, next, who, context));
 }
 
 /// `peaked at 11 GiB of its 110 GiB (10%)`
@@ -93,6 +109,9 @@ fn headline(page: &mut Page, attempt: &Attempt) {
         let hint = named.job_id().map(|id| format!(" See: oomtrace explain {id}"));
         let killed = styled(ALARM, format!("{} for memory.", phrase::were_killed(kills)));
         page.say(killed + &or_blank(hint));
+    }
+    if kills == 0 {
+        failures::write(page, &attempt.events().collect::<Vec<_>>());
     }
     if !attempt.is_complete() {
         page.say("It was watched for only part of its life, so the figures may be too low.");
@@ -138,7 +157,10 @@ fn steps(page: &mut Page, attempt: &Attempt) {
             ],
         );
     }
-    table.write(page, more(rest, "step"));
+    // The one step of a job would repeat the headline.
+    if rest > 0 || table.len() > 1 {
+        table.write(page, more(rest, "step"));
+    }
 }
 
 fn tasks(page: &mut Page, attempt: &Attempt) {
@@ -175,6 +197,14 @@ fn tasks(page: &mut Page, attempt: &Attempt) {
 
 fn commands(page: &mut Page, attempt: &Attempt) {
     let (commands, unlisted) = totals::commands(attempt);
+    if let ([(command, _)], 0) = (&commands[..], unlisted) {
+        let (name, cpu) = (phrase::name(&command.name), phrase::seconds(command.cpu_seconds));
+        page.end_block();
+        return page.fact(
+            "Command",
+            format!("{name}, {}, with {cpu} of CPU time", count(command.count, "run")),
+        );
+    }
     let mut table = Table::new([
         Name("command"),
         Name("step"),
@@ -215,10 +245,16 @@ fn facts(page: &mut Page, attempt: &Attempt) {
     if let Some(swap) = node.highest(|memory| memory.peak_swap_bytes) {
         page.fact("In swap", format!("up to {} more, which the request must cover", Size(swap)));
     }
+    if let Some(growth) = node.summaries(Tier::Job).last().and_then(|it| it.growth) {
+        page.fact("Growth", message::growth(&growth));
+    }
+    let kernel = node.highest(|memory| memory.peak_kernel_bytes).unwrap_or(0);
     let with_cache = node.highest(|memory| memory.peak_with_cache_bytes);
-    if let Some(bytes) =
-        with_cache.filter(|&bytes| !node.peak().is_some_and(|peak| close(peak, bytes)))
-    {
+    if let Some(bytes) = with_cache.filter(|&bytes| {
+        !node.peak().is_some_and(|peak| {
+            bytes < peak.saturating_add(kernel) || close(peak.saturating_add(kernel), bytes)
+        })
+    }) {
         let seff = or_blank(attempt.detail(|_| Some("; newer Slurm counts cache in MaxRSS")));
         page.fact("With cache", format!("{}{seff}", Size(bytes)));
     }

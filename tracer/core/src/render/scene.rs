@@ -3,7 +3,7 @@
 use anstyle::Style;
 
 use super::{
-    chart,
+    chart, message,
     page::{ALARM, Page},
     phrase::{self, count, join, millis, of_limit, or_blank, ranges},
     rows::{self, Grouped, close, up_to},
@@ -14,8 +14,8 @@ use super::{
     victim::by_kind,
 };
 use crate::{
-    analysis::{advice::Growth, full::Full, scene},
-    event::{Cause, Event, Omitted, Oom, ProcessRow, Size, TaskRow},
+    analysis::{full::Full, scene, shape::Shape},
+    event::{Cause, Event, MIB, Omitted, Oom, ProcessRow, Size, TaskRow},
 };
 
 const MOST_ROWS: usize = 6;
@@ -28,9 +28,7 @@ pub fn write(page: &mut Page, kill: &Event) {
     holders(page, oom);
     let by_process = scene::is_told_by_process(oom);
     if oom.holders.is_empty() {
-        if oom.tasks.len() > 1 || !by_process {
-            tasks(page, kill, oom, limit);
-        }
+        tasks(page, kill, oom, limit);
         if by_process {
             processes(page, kill, oom, limit);
         }
@@ -38,7 +36,7 @@ pub fn write(page: &mut Page, kill: &Event) {
     page.end_block();
     nearness(page, kill, oom);
     contents(page, oom, shared);
-    course(page, oom, limit);
+    course(page, kill, oom, limit);
     page.end_block();
 }
 
@@ -49,7 +47,8 @@ fn mark(killed: bool) -> (Style, String) {
 /// A line for the rows that the table, or the event before it, left out.
 fn rest(sizes: impl Iterator<Item = u64>, omitted: Option<Omitted>, noun: &str) -> Option<String> {
     let Omitted { count: rows, bytes } = sizes.fold(omitted.unwrap_or_default(), Omitted::and);
-    (rows > 0).then(|| format!("and {} in {}", Size(bytes), count(rows, &format!("more {noun}"))))
+    (bytes >= MIB)
+        .then(|| format!("and {} in {}", Size(bytes), count(rows, &format!("more {noun}"))))
 }
 
 fn tasks(page: &mut Page, kill: &Event, oom: &Oom, limit: Option<u64>) {
@@ -59,7 +58,7 @@ fn tasks(page: &mut Page, kill: &Event, oom: &Oom, limit: Option<u64>) {
             && (&a.step, &a.largest) == (&b.step, &b.largest)
             && close(a.used_bytes, b.used_bytes)
     };
-    let Grouped { groups, rest: left } = rows::group(oom.tasks.iter().collect(), MOST_ROWS, alike);
+    let Grouped { groups, rest: left } = rows::group(scene::tasks(kill, oom), MOST_ROWS, alike);
     let mut table = Table::new([
         Name("step"),
         Left("task"),
@@ -85,16 +84,17 @@ fn tasks(page: &mut Page, kill: &Event, oom: &Oom, limit: Option<u64>) {
             ],
         );
     }
-    table.write(page, rest(left.iter().map(|row| row.used_bytes), oom.tasks_omitted, "task"));
+    if table.len() > 1 {
+        table.write(page, rest(left.iter().map(|row| row.used_bytes), oom.tasks_omitted, "task"));
+    }
 }
 
 fn processes(page: &mut Page, kill: &Event, oom: &Oom, limit: Option<u64>) {
     let is_victim = |row: &ProcessRow| kill.process.as_ref().is_some_and(|p| p.pid == row.pid);
     let alike = |a: &&ProcessRow, b: &&ProcessRow| {
-        !is_victim(a) && a.name == b.name && close(a.used_bytes, b.used_bytes)
+        !is_victim(a) && a.name == b.name && close(a.own_bytes(), b.own_bytes())
     };
-    let Grouped { groups, rest: left } =
-        rows::group(oom.processes.iter().collect(), MOST_ROWS, alike);
+    let Grouped { groups, rest: left } = rows::group(scene::processes(kill, oom), MOST_ROWS, alike);
     let mut table = Table::new([
         Name("process"),
         Left("pid"),
@@ -112,17 +112,24 @@ fn processes(page: &mut Page, kill: &Event, oom: &Oom, limit: Option<u64>) {
                 first.name.to_string(),
                 phrase::one_or_count(group.iter().map(|row| row.pid), "pid"),
                 ranges(group.iter().filter_map(|row| row.rank), "rank", 9),
-                up_to(group.iter().map(|row| row.used_bytes)),
-                chart::share(first.used_bytes, limit),
+                up_to(group.iter().map(|row| row.own_bytes())),
+                chart::share(first.own_bytes(), limit),
                 killed,
             ],
         );
     }
+
     let notes = [
-        rest(left.iter().map(|row| row.used_bytes), oom.processes_omitted, "process"),
+        rest(left.iter().map(|row| row.own_bytes()), oom.processes_omitted, "process"),
+        oom.processes
+            .iter()
+            .any(|row| row.shared_bytes.is_some())
+            .then(|| "(pages that they share are counted once)".into()),
         scene::processes_overlap(oom).then(|| "(pages that they share count for each)".into()),
     ];
-    table.write(page, Some(join(notes, " ")).filter(|notes| !notes.is_empty()));
+    if table.len() > 1 {
+        table.write(page, Some(join(notes, " ")).filter(|notes| !notes.is_empty()));
+    }
 }
 
 fn holders(page: &mut Page, oom: &Oom) {
@@ -205,20 +212,19 @@ fn contents(page: &mut Page, oom: &Oom, shared: bool) {
     }
 }
 
-fn course(page: &mut Page, oom: &Oom, limit: Option<u64>) {
+fn course(page: &mut Page, kill: &Event, oom: &Oom, limit: Option<u64>) {
     let [first, _, ..] = &oom.history[..] else { return };
     let highest = oom.history.iter().map(|point| point.used_bytes).max();
     let chart = chart::course(&oom.history, limit.max(highest).unwrap_or(0));
     page.fact("Over time", format!("{chart}  the last {}", millis(first.ago_ms)));
-    let shape = Growth::of(&oom.history).map(|growth| match growth {
-        Growth::Spike { bytes, ms } => {
+    let steady = kill.growth.map(|growth| format!("steady growth: {}", message::growth(&growth)));
+    let shape = steady.or(Shape::of(&oom.history).map(|shape| match shape {
+        Shape::Spike { bytes, ms } => {
             format!("a spike: {} in the last {}", Size(bytes), millis(ms))
         }
-        Growth::Steady { bytes, ms } => {
-            format!("steady growth: {} in the last {}", Size(bytes), millis(ms))
-        }
-        Growth::Level { ms } => format!("no spike: about level for the last {}", millis(ms)),
-    });
+        Shape::Start { ms } => format!("one climb from the start, in {}", millis(ms)),
+        Shape::Level { ms } => format!("no spike: about level for the last {}", millis(ms)),
+    }));
     if let Some(shape) = shape {
         page.fact("Shape", shape);
     }

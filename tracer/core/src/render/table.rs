@@ -31,6 +31,10 @@ impl<const N: usize> Table<N> {
         self.rows.push((style, cells));
     }
 
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
     /// Writes the table as a block, and below it what it leaves out.
     pub fn write(&self, page: &mut Page, rest: Option<String>) {
         if self.rows.is_empty() {

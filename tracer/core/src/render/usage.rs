@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use anstyle::Style;
 
 use super::{
-    chart,
+    chart, message,
     page::{Page, STRONG, styled},
     phrase::{self, capital, count, or_blank, size},
     table::{
@@ -79,6 +79,9 @@ fn headline(page: &mut Page, host: &str, job: &Event, binding: Option<&Event>) {
     let whose = phrase::step(level).unwrap_or_else(|| phrase::the_job(level).into());
     page.say(using + ".");
     page.say(format!("{}'s limit of {limit} binds, with {headroom} left.", capital(&whose)));
+    if let Some(growth) = &job.growth {
+        page.say(format!("It has grown steadily, by {}.", message::growth(growth)));
+    }
 }
 
 fn cells(level: &Event, headroom: Option<u64>) -> [String; 6] {

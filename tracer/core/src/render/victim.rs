@@ -62,6 +62,7 @@ pub fn cause_in_brief(cause: Cause) -> &'static str {
         Cause::OneProcess => "one process",
         Cause::ManyProcesses => "many processes",
         Cause::Tmpfs => "tmpfs files",
+        Cause::SharedMemory => "shared memory",
         Cause::DirtyCache => "unwritten files",
         Cause::Hugetlb => "huge pages",
         Cause::PageTables => "page tables",
@@ -95,6 +96,9 @@ fn why(kill: &Event, oom: &Oom) -> Option<String> {
             let mount = aside([mount.map(|mount| phrase::name(&mount.path).to_string())]);
             format!("Files in tmpfs{mount} and shared memory held {}.", held(kinds.shmem_bytes?))
         }
+        Cause::SharedMemory => {
+            format!("Memory that processes share held {}.", held(kinds.shmem_bytes?))
+        }
         Cause::DirtyCache => {
             format!("Data not yet written to disk held {}.", held(kinds.unwritten()))
         }
@@ -111,8 +115,12 @@ fn why(kill: &Event, oom: &Oom) -> Option<String> {
         Cause::Kernel => format!("Kernel memory held {}.", held(kinds.kernel_bytes?)),
         Cause::OtherStep => {
             let (bytes, names) = scene::other_steps(kill, oom);
-            let who = if names.len() == 1 { "Another step" } else { "Other steps" };
-            format!("{who} ({}) held {}.", phrase::list(names, 4), held(bytes))
+            let who = match names[..] {
+                [name] if &**name == "batch" => "The batch script's own processes".into(),
+                [name] => format!("Another step ({name})"),
+                _ => format!("Other steps ({})", phrase::list(names, 4)),
+            };
+            format!("{who} held {}.", held(bytes))
         }
         Cause::Newer(_) => return None,
         Cause::OutsideJob if !kill.in_a_job() => return None,
@@ -138,8 +146,7 @@ pub fn facts(page: &mut Page, kill: &Event) {
     page.end_block();
     if let Some(process) = &kill.process {
         if !process.args.is_empty() {
-            let args: Vec<_> = process.args.iter().map(quoted).collect();
-            page.fact("Command", &*Text::from(args.join(" ")).cut(COMMAND_LINE_BYTES));
+            page.fact("Command", command_line(&process.args));
         }
         let program = process.executable.clone().filter(|path| process.args.first() != Some(path));
         if let Some(program) = program {
@@ -156,9 +163,10 @@ pub fn facts(page: &mut Page, kill: &Event) {
         }
     }
     if let Some(memory) = &kill.memory {
-        let kinds = &memory.kinds;
+        let (kinds, inherited) = (&memory.kinds, scene::inherited(kill));
         let sizes = [
-            (kinds.anon_bytes, "of its own"),
+            (kinds.anon_bytes.map(|anon| anon - inherited.unwrap_or(0)), "of its own"),
+            (inherited, "or so in common with its parent or siblings"),
             (kinds.shmem_bytes, "shared"),
             (kinds.cache_bytes, "of mapped files"),
             (kinds.swap_bytes, "in swap"),
@@ -191,7 +199,21 @@ pub fn by_kind<const N: usize>(sizes: [(Option<u64>, &str); N]) -> Option<String
     Some(join(sizes.map(phrase), ", ")).filter(|text| !text.is_empty())
 }
 
-fn quoted(arg: &Text) -> String {
+/// Of a long line, the start and the end. The tool comes first and its input last.
+fn command_line(args: &[Text]) -> String {
+    let line = args.iter().map(quoted).collect::<Vec<_>>().join(" ");
+    if line.len() <= COMMAND_LINE_BYTES {
+        return line;
+    }
+    let (head, tail) = (COMMAND_LINE_BYTES / 3, line.len() - COMMAND_LINE_BYTES * 2 / 3);
+    format!(
+        "{} … {}",
+        &line[..line.floor_char_boundary(head)],
+        &line[line.ceil_char_boundary(tail)..]
+    )
+}
+
+pub fn quoted(arg: &Text) -> String {
     if arg.is_empty() || arg.contains(' ') { format!("'{arg}'") } else { arg.to_string() }
 }
 
@@ -217,7 +239,8 @@ fn trigger(kill: &Event, oom: &Oom) -> Option<String> {
 
 /// Whether the job carried on, as far as the events after the kill show.
 pub fn aftermath(page: &mut Page, kill: &Event, events: &[Event]) {
-    let Aftermath { task, script, is_running, carried_on } = Aftermath::of(kill, events);
+    let Aftermath { task, script, is_running, idle_seconds, carried_on } =
+        Aftermath::of(kill, events);
     let fate = |who: &str, end: &Event| {
         if aftermath::ended_with(end, kill) {
             return Some(format!("{who} ended with it."));
@@ -235,6 +258,7 @@ pub fn aftermath(page: &mut Page, kill: &Event, events: &[Event]) {
             task.and_then(|end| fate("Its task", end)),
             script.and_then(|end| fate("The batch script", end)),
             is_running.then(|| "The job is still running.".into()),
+            idle_seconds.map(|it| format!("All its processes have been idle for the {} since, so it may be waiting for the one that died.", phrase::seconds(it as f64))),
             carried_on.then(|| styled(STRONG, "The output may be incomplete.")),
         ],
         " ",

@@ -23,6 +23,7 @@ impl Counters {
             OneProcess,
             ManyProcesses,
             Tmpfs,
+            SharedMemory,
             DirtyCache,
             Hugetlb,
             PageTables,

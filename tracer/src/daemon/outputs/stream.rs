@@ -36,7 +36,7 @@ impl Format {
     pub fn public(self, event: &Event) -> Event {
         let mut event = event.clone();
         if let Some(process) = event.process.as_mut().filter(|_| !self.args) {
-            process.args.clear();
+            (process.args, process.env_vars) = Default::default();
         }
         event
     }

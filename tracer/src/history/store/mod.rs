@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use nix::unistd::{AccessFlags, access};
 use oomtrace_core::{
-    event::{Action, Event, Lost},
+    event::{Action, Event, Lost, Text},
     render,
 };
 use rusqlite::{
@@ -223,6 +223,19 @@ impl Store {
             None => self.column(&format!("SELECT id FROM events WHERE class = 2 {order}"), []),
         };
         Ok(ids?.into_iter().map(|id| self.event(id)))
+    }
+
+    /// Among a user's latest kills and routine events, some of those of jobs with this name.
+    pub fn like(&self, uid: u32, name: &Text) -> Result<impl Iterator<Item = Result<Event>>> {
+        let sql = "SELECT id FROM
+                   (SELECT id, line FROM events WHERE uid = ? AND class = ? ORDER BY time DESC LIMIT ?)
+                   WHERE instr(line, ?) LIMIT ?";
+        let field = format!("\"job_name\":{}", serde_json::to_string(name)?);
+        let mut ids = Vec::new();
+        for (class, searched, most) in [(Class::Kill, 100, 10), (Class::Routine, 1000, 100)] {
+            ids.extend(self.column::<i64>(sql, params![uid, class as u8, searched, field, most])?);
+        }
+        Ok(ids.into_iter().map(|id| self.event(id)))
     }
 
     /// The tracer's own events, from the start of the run that was going at `from` to the start

@@ -13,6 +13,8 @@ pub struct Stat {
     pub shmem: u64,
     /// The page cache, with `shmem`, `dirty`, `writeback` and locked files.
     pub file: u64,
+    /// The part of `file` that some process maps.
+    pub mapped: u64,
     pub dirty: u64,
     pub writeback: u64,
     /// The anonymous and unevictable lists, which are what the probes read.
@@ -73,6 +75,7 @@ impl Stat {
             anon: first(&["anon", "rss"]).unwrap_or(0),
             shmem: get("shmem").unwrap_or(0),
             file: first(&["file", "cache"]).unwrap_or(0),
+            mapped: first(&["file_mapped", "mapped_file"]).unwrap_or(0),
             dirty: first(&["file_dirty", "dirty"]).unwrap_or(0),
             writeback: first(&["file_writeback", "writeback"]).unwrap_or(0),
             on_used_lists: sum(&["active_anon", "inactive_anon", "unevictable"]).unwrap_or(0),

@@ -1,14 +1,12 @@
 //! Checks that Slurm is set to put jobs under memory limits and tasks in cgroups of their own.
 
-use std::{sync::mpsc, thread, time::Duration};
-
 use anyhow::{Context, Result};
 use oomtrace_core::event::Finding;
 
-use crate::host::{cgroup::Version, slurm::config::Config};
-
-/// Many sites keep `slurm.conf` on a shared file system, which can hang.
-const PATIENCE: Duration = Duration::from_secs(1);
+use crate::host::{
+    cgroup::Version,
+    slurm::config::{Config, PATIENCE},
+};
 
 pub fn check(version: Version) -> Vec<Finding> {
     let has_swap = nix::sys::sysinfo::sysinfo().is_ok_and(|info| info.swap_total() > 0);
@@ -23,9 +21,7 @@ pub fn check(version: Version) -> Vec<Finding> {
 }
 
 fn read() -> Result<Config> {
-    let (sender, receiver) = mpsc::channel();
-    thread::Builder::new().spawn(move || sender.send(Config::find()))?;
-    receiver.recv_timeout(PATIENCE).ok().context("reading slurm.conf hangs")?
+    Config::find_in_background().recv_timeout(PATIENCE).ok().context("reading slurm.conf hangs")?
 }
 
 fn judge(config: &Config, version: Version, has_swap: bool) -> Vec<Finding> {

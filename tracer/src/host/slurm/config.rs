@@ -4,6 +4,9 @@ use std::{
     collections::HashMap,
     env, fs,
     path::{Path, PathBuf},
+    sync::mpsc::{self, Receiver},
+    thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -17,6 +20,7 @@ const PLACES: [&str; 5] = [
     "/run/slurm/conf/slurm.conf",
 ];
 
+pub const PATIENCE: Duration = Duration::from_secs(1);
 /// Ends a file that includes itself.
 const MAX_INCLUDE_DEPTH: u32 = 8;
 
@@ -30,13 +34,25 @@ pub struct Config {
 
 /// The `Key=value` pairs of one file and of those that it includes. Keys ignore case.
 #[derive(Debug, Default)]
-pub struct Settings(HashMap<String, String>);
+pub struct Settings {
+    pairs: HashMap<String, String>,
+    /// The lines that are about some nodes or one partition, in their order.
+    sections: Vec<Settings>,
+}
 
 impl Config {
     pub fn find() -> Result<Self> {
         let usual = || PLACES.iter().map(PathBuf::from).find(|path| path.exists());
         let path = env::var_os("SLURM_CONF").map(PathBuf::from).or_else(usual);
         Self::read(path.context("found no slurm.conf")?)
+    }
+
+    /// Many sites keep `slurm.conf` on a shared file system, which can hang.
+    pub fn find_in_background() -> Receiver<Result<Self>> {
+        let (sender, receiver) = mpsc::channel();
+        // With no thread the sender is dropped, which the receiver sees.
+        _ = thread::Builder::new().spawn(move || drop(sender.send(Self::find())));
+        receiver
     }
 
     pub fn read(path: PathBuf) -> Result<Self> {
@@ -52,7 +68,7 @@ impl Config {
 
 impl Settings {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(&key.to_ascii_lowercase()).map(String::as_str)
+        self.pairs.get(&key.to_ascii_lowercase()).map(String::as_str)
     }
 
     /// Whether the value holds this lower-case word, as `task/affinity,task/cgroup` holds `cgroup`.
@@ -63,6 +79,21 @@ impl Settings {
     pub fn is_on(&self, key: &str) -> bool {
         let value = self.get(key).unwrap_or_default();
         ["yes", "up", "true", "1"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    }
+
+    /// The value on the line whose `section`, such as `NodeName`, is named, or on a `DEFAULT` line
+    /// before it.
+    pub fn get_in(
+        &self,
+        section: &str,
+        is_named: impl Fn(&str) -> bool,
+        key: &str,
+    ) -> Option<&str> {
+        let at = self.sections.iter().position(|line| line.get(section).is_some_and(&is_named))?;
+        let is_default =
+            |line: &&Self| line.get(section).is_some_and(|it| it.eq_ignore_ascii_case("default"));
+        let defaults = self.sections[..at].iter().rev().filter(is_default);
+        [&self.sections[at]].into_iter().chain(defaults).find_map(|line| line.get(key))
     }
 
     fn read(&mut self, path: &Path, depth: u32) -> Result<()> {
@@ -87,13 +118,15 @@ impl Settings {
 
     fn add(&mut self, line: &str) {
         let line = line.split('=').map(str::trim).collect::<Vec<_>>().join("=");
-        for (key, value) in line.split_whitespace().filter_map(|pair| pair.split_once('=')) {
-            let key = key.to_ascii_lowercase();
-            // The rest of such a line is about that node or partition alone.
-            if matches!(&*key, "nodename" | "partitionname") {
-                return;
-            }
-            self.0.insert(key, value.trim_matches('"').to_owned());
+        let pair = |(key, value): (&str, &str)| {
+            (key.to_ascii_lowercase(), value.trim_matches('"').to_owned())
+        };
+        let pairs: HashMap<_, _> =
+            line.split_whitespace().filter_map(|it| it.split_once('=')).map(pair).collect();
+        if pairs.contains_key("nodename") || pairs.contains_key("partitionname") {
+            self.sections.push(Self { pairs, sections: Vec::new() });
+        } else {
+            self.pairs.extend(pairs);
         }
     }
 }

@@ -4,7 +4,10 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use oomtrace_core::event::{Request, Size, Slurm, Text, Unconfirmed};
+use oomtrace_core::{
+    analysis::tools,
+    event::{Request, Size, Slurm, Text, Unconfirmed},
+};
 
 const MPI_RANKS: [&str; 4] =
     ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK"];
@@ -30,7 +33,10 @@ impl<'a> Environment<'a> {
         let is_wanted = |entry: &&[u8]| {
             entry.starts_with(b"SLURM_")
                 || entry.starts_with(b"_=")
-                || MPI_RANKS.iter().any(|name| entry.starts_with(name.as_bytes()))
+                || MPI_RANKS
+                    .iter()
+                    .chain(&tools::VARIABLES)
+                    .any(|name| entry.starts_with(name.as_bytes()))
         };
         let entries = block.split(|&byte| byte == 0).filter(is_wanted).zip(0..).filter_map(
             |(entry, position)| {
@@ -57,13 +63,30 @@ impl<'a> Environment<'a> {
         self.parsed("SLURM_PROCID")
     }
 
-    pub fn request(&self) -> Option<Request> {
+    pub fn partition(&self) -> Option<Text> {
+        self.text("SLURM_JOB_PARTITION", 128)
+    }
+
+    /// Those that can hold a tool's memory setting, as `NAME=value`.
+    pub fn tool_variables(&self) -> Vec<Text> {
+        let set = |name| Some(format!("{name}={}", self.text(name, 512)?).into());
+        tools::VARIABLES.into_iter().filter_map(set).collect()
+    }
+
+    /// In a step `SLURM_CPUS_ON_NODE` is the step's, so it is only the second choice.
+    fn cpus(&self) -> Option<u32> {
+        let each = self.text("SLURM_JOB_CPUS_PER_NODE", 64).filter(|list| !list.contains(','));
+        each.and_then(|it| it.split('(').next()?.parse().ok()).or(self.parsed("SLURM_CPUS_ON_NODE"))
+    }
+
+    fn request(&self) -> Option<Request> {
         // `--mem=0` asks for the whole node.
         let size = |name| self.parsed(name).map(|Size(bytes)| bytes).filter(|&bytes| bytes > 0);
         let request = Request {
             mem_per_node_bytes: size("SLURM_MEM_PER_NODE"),
             mem_per_cpu_bytes: size("SLURM_MEM_PER_CPU"),
             mem_per_gpu_bytes: size("SLURM_MEM_PER_GPU"),
+            cpus: self.cpus(),
             gpus: self.parsed("SLURM_GPUS_ON_NODE").filter(|&gpus| gpus > 0),
         };
         (request != Request::default()).then_some(request)
@@ -84,11 +107,13 @@ impl<'a> Environment<'a> {
         };
         let is_element = (job.job_id.is_some() && claims.array_job_id == job.job_id)
             || (self.was_added("SLURM_ARRAY_JOB_ID") && self.was_added("SLURM_ARRAY_TASK_ID"));
-        let start = self.parsed("SLURM_JOB_START_TIME");
+        let time = |name| Timestamp::from_second(self.parsed(name)?).ok();
         job.learn(&Slurm {
             job_name: self.text("SLURM_JOB_NAME", 128),
             cluster: self.text("SLURM_CLUSTER_NAME", 64),
-            start_time: start.and_then(|second| Timestamp::from_second(second).ok()),
+            start_time: time("SLURM_JOB_START_TIME"),
+            end_time: time("SLURM_JOB_END_TIME"),
+            array_task_count: self.parsed("SLURM_ARRAY_TASK_COUNT").filter(|_| is_element),
             array_job_id: claims.array_job_id.filter(|_| is_element),
             array_task_id: claims.array_task_id.filter(|_| is_element),
             restart_count: claims.restart_count.filter(|_| self.was_added("SLURM_RESTART_COUNT")),

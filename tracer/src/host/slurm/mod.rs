@@ -5,4 +5,5 @@ pub mod controller;
 pub mod environment;
 
 pub mod path;
+pub mod site;
 pub mod titles;

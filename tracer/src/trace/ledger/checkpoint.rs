@@ -10,7 +10,10 @@ use oomtrace_core::{
 use serde::{Deserialize, Serialize};
 use tracer_common::{Key, STRIDE, request};
 
-use super::{Ledger, Lookup, commands::Commands};
+use super::{
+    Ledger, Lookup,
+    commands::{Commands, command},
+};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -63,11 +66,11 @@ impl Ledger {
         let mut subjects = Vec::new();
         for &job in self.tree.jobs.keys() {
             let mut running = HashMap::<_, Vec<_>>::new();
-            for (subject, who, command) in self.running_commands(time, job, lookup) {
+            for (subject, who, totals) in self.running_commands(time, job, lookup) {
                 running.entry(subject).or_default().push(Running {
                     pid: who.pid,
                     start: who.start,
-                    command,
+                    command: command(&who.name, totals),
                 });
             }
             for (key, snapshot) in self.summaries(time, job, &self.ended_commands(job, lookup)) {

@@ -12,7 +12,10 @@ use crate::{
 impl Ledger {
     pub(super) fn exit(&mut self, time: u64, exit: &record::Exit) {
         let signal = (exit.status & 0x7f) as u8;
+        let is_from_slurm =
+            exit.sender.kind == sender::PROCESS && &*name(&exit.sender.name) == "slurmstepd";
         let process = Process {
+            caught_sigterm: (signal == 0 && is_from_slurm).then_some(true),
             executable: path(&exit.executable),
             exit_code: (signal == 0).then_some((exit.status >> 8) as u8),
             ..self.process(&exit.who)

@@ -14,13 +14,15 @@ use oomtrace_core::{
 };
 use tracer_common::{
     Key,
-    record::{Image, Kill, Resident, Who, full},
+    record::{Kill, Resident, Who, full},
 };
 
 use super::{
     Ledger, Lookup,
+    details::args,
+    outlook::{outlook, size},
     rows::Rows,
-    scene::{Scene, Shared, process_row, size},
+    scene::{Scene, Shared},
     summary::limit,
 };
 use crate::{
@@ -64,6 +66,10 @@ impl Ledger {
             (self.scene.id, self.scene.last_kill) = (Some(kill.oom.id), self.last_kill);
             self.scene.job = job;
             self.scene.add_up(&self.tree);
+            if let Some(job) = self.tree.job_mut(kill.victim.key) {
+                let cpu = |it: &Resident| Some((it.who.pid, lookup.cpu_ns(it.who.pid)?));
+                job.survivors = Some((time, self.scene.processes.iter().filter_map(cpu).collect()));
+            }
             self.scene.stat = path(&kill.full_path).and_then(|cgroup| lookup.stat(&cgroup));
         }
         let victim = &kill.victim;
@@ -92,9 +98,11 @@ impl Ledger {
             }
         }
         event.user.get_or_insert(victim.uid.into());
+        let detail = self.tree.job(victim.key).and_then(|job| job.details.of(victim));
         event.process = Some(Process {
             executable: path(&kill.image.executable),
-            args: args(&kill.image),
+            args: args(&kill.image, detail),
+            env_vars: detail.map_or_else(Vec::new, |detail| detail.variables.clone()),
             parent: Some(Parent { pid: kill.parent.pid, name: name(&kill.parent.name) }),
             cgroup: path(&kill.victim_path),
             ..self.process(victim)
@@ -115,14 +123,7 @@ impl Ledger {
             ..Memory::default()
         });
         let oom = self.oom(time, kill, job, place.as_ref());
-        // The advice for a step's limit is about the option that the step was given.
-        if let (Some(slurm), Some(Level::Step)) = (&mut event.slurm, oom.level) {
-            slurm.request = self
-                .tree
-                .upward(victim.key)
-                .find_map(|(_, cgroup)| cgroup.request)
-                .or(slurm.request);
-        }
+        event.growth = job.and_then(|job| self.tree.jobs[&job].floor.growth(None));
         event.oom = Some(oom);
         let was_watched = job.map_or(place.is_none(), |job| self.is_complete(job));
         event.oomtrace.complete =
@@ -157,7 +158,7 @@ impl Ledger {
         };
         let task = tree.subject(victim.key).unwrap_or(0);
         (oom.tasks, oom.tasks_omitted) = tasks.led_by(task, scene.task_row(tree, task, true));
-        let row = process_row(tree, victim, kill.anon + kill.shmem);
+        let row = scene.process_row(tree, victim, kill.anon + kill.shmem);
         (oom.processes, oom.processes_omitted) = processes.led_by(victim.pid.into(), Some(row));
         oom
     }
@@ -174,16 +175,16 @@ impl Ledger {
         };
         let residents: Vec<_> = scene.processes.iter().filter(belongs).collect();
         let others = residents.iter().filter(|process| process.who.pid != victim.pid);
-        let others = others.map(|process| process_row(tree, &process.who, size(process)));
+        let others = others.map(|process| scene.process_row(tree, &process.who, size(process)));
         let mut oom = Oom {
             id: format!("{}-{}", self.machine.name, self.clock.wall(kill.oom.id).as_microsecond())
                 .into(),
             trigger: Some(self.trigger(kill)),
-            processes: [process_row(tree, victim, kill.anon + kill.shmem)]
+            processes: [scene.process_row(tree, victim, kill.anon + kill.shmem)]
                 .into_iter()
                 .chain(others)
                 .collect(),
-            commands: scene.commands(tree, &residents),
+            commands: scene.commands(&residents),
             ..Oom::default()
         };
         if let (Some(job), Some(place)) = (job, place) {
@@ -193,8 +194,12 @@ impl Ledger {
             oom.history =
                 oom.job.iter().flat_map(|row| timeline.leading_to(time, row.used_bytes)).collect();
         }
+        let is_within =
+            |it: &&Resident| tree.upward(it.who.key).any(|(key, _)| key == kill.oom.full_key);
+        oom.outlook =
+            outlook(kill.oom.id, &Vec::from_iter(residents.iter().copied().filter(is_within)));
         let mut oom = self.with_what_was_full(oom, kill, place);
-        let processes = oom.processes.drain(..).map(|row| (row.pid.into(), row.used_bytes, row));
+        let processes = oom.processes.drain(..).map(|row| (row.pid.into(), row.own_bytes(), row));
         let processes = Rows::new(processes.collect());
         oom.keep(MAX_ROWS);
         Shared { oom, tasks: scene.tasks(tree, job), processes }
@@ -250,6 +255,9 @@ impl Ledger {
         });
         if oom.cause == Some(Cause::Tmpfs) {
             oom.mounts = scene.mounts_holding(oom.kinds.shmem_bytes.unwrap_or(0));
+            if oom.mounts.is_empty() && seen.is_whole != 0 {
+                oom.cause = Some(Cause::SharedMemory);
+            }
         }
         oom
     }
@@ -295,18 +303,4 @@ impl Ledger {
             user: whose.user.or(Some(who.uid.into())),
         }
     }
-}
-
-fn args(image: &Image) -> Vec<Text> {
-    const MOST: usize = 32;
-    let bytes = &image.args[..image.args.len().min(image.args_len as usize)];
-    // A process that sets its own title pads it with NULs.
-    let end = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-    let mut args: Vec<Text> =
-        bytes[..end].split(|&byte| byte == 0).filter(|_| end > 0).map(Text::from).collect();
-    if args.len() > MOST || (image.args_len as usize > bytes.len() && end + 1 >= bytes.len()) {
-        args.truncate(MOST);
-        args.push("…".into());
-    }
-    args
 }

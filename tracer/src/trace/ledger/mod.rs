@@ -3,10 +3,14 @@
 
 mod checkpoint;
 mod commands;
+mod details;
 mod exit;
+mod growth;
 mod kill;
 mod kinds;
+mod launch;
 mod losses;
+mod outlook;
 mod owner;
 mod pressure;
 mod rows;
@@ -14,17 +18,18 @@ mod scene;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod tick;
 mod timeline;
 mod tree;
 
 use std::collections::{HashMap, HashSet};
 
 use kill::Victims;
-use oomtrace_core::event::{Action, Event, JobIdentity, Process, Text};
+use oomtrace_core::event::{Action, Event, JobIdentity, Process, Site, Text};
 use scene::Scene;
 use tracer_common::{
     CommandKey, CommandTotals, Key, Name,
-    record::{self, Made, Reading, Resident, Who, occasion, origin},
+    record::{Made, Reading, Resident, Who, occasion, origin},
 };
 use tree::{Cgroup, Job, Tree};
 
@@ -32,10 +37,7 @@ use crate::{
     host::{
         cgroup::{self, Stat, Version},
         clock::Clock,
-        slurm::{
-            environment::Environment,
-            path::{Place, Role, job_in_title},
-        },
+        slurm::path::{Place, Role, job_in_title},
     },
     trace::probe::record::{Body, Record, name, path, until_nul},
 };
@@ -53,6 +55,7 @@ pub trait Lookup {
     fn high_events(&self, cgroup: &str) -> Option<u64>;
     /// The id of a job that was running before the tracer, in a folder named by SLUID.
     fn job_id(&self, cgroup: &str) -> Option<u32>;
+    fn site(&mut self, node: &str, partition: Option<&str>) -> Option<Site>;
     /// The CPU time of a running process.
     fn cpu_ns(&self, pid: u32) -> Option<u64>;
 }
@@ -127,6 +130,7 @@ impl Ledger {
                     .cgroups
                     .entry(level.key)
                     .and_modify(|cgroup| cgroup.timeline.push(time, level.total));
+                self.tree.jobs.entry(level.key).and_modify(|job| job.floor.push(time, level.total));
             }
             Body::Started(started) => {
                 self.tree.saw_program(started.key);
@@ -137,7 +141,8 @@ impl Ledger {
                     cgroup.first_pid = Some(started.pid);
                 }
             }
-            Body::Environment(piece) => self.environment(time, &piece),
+            Body::Environment(piece) => self.environment(time, &piece, lookup),
+            Body::Arguments(arguments) => self.arguments(time, &arguments),
             Body::CommandKey(key) => {
                 self.command_names.entry(key.group).or_default().insert(key.name);
             }
@@ -237,43 +242,6 @@ impl Ledger {
         }
     }
 
-    fn ticked(&mut self, time: u64, reading: &Reading, lookup: &impl Lookup) {
-        let is_swapped = self.swap(&reading.counters).0 > 0;
-        let Some(cgroup) = self.tree.cgroups.get_mut(&reading.key) else { return };
-        if cgroup.children.is_empty() && reading.cache >= 2 << 20 {
-            self.cached.insert(reading.key);
-        }
-        let Some(slowdown) =
-            cgroup.pressure.observe(time, reading, is_swapped, &cgroup.path, lookup)
-        else {
-            return;
-        };
-        let Some(job) =
-            self.tree.job_mut(reading.key).filter(|job| !job.slowdowns.contains(&slowdown.cause))
-        else {
-            return;
-        };
-        job.slowdowns.push(slowdown.cause);
-        let event = self.event(Action::Slowdown, time, reading.key);
-        self.events.push(Event {
-            slowdown: Some(slowdown),
-            memory: Some(self.memory(reading)),
-            ..event
-        });
-    }
-
-    fn environment(&mut self, time: u64, piece: &record::Environment) {
-        let (_, block) = self.environments.entry(piece.pid).or_insert((time, Vec::new()));
-        block.truncate(piece.offset as usize);
-        if block.len() == piece.offset as usize {
-            block.extend(piece.bytes.iter().take(piece.len as usize));
-        }
-        if block.len() >= piece.total as usize {
-            self.tree.learn(time, piece.key, piece.pid, &Environment::parse(block));
-            self.environments.remove(&piece.pid);
-        }
-    }
-
     fn process(&self, who: &Who) -> Process {
         Process {
             pid: who.pid,
@@ -317,22 +285,6 @@ impl Ledger {
             self.command_names.shrink_to_fit();
         }
         is_roomy
-    }
-
-    /// For a few of the cgroups that have cache, how much of it is really `MADV_FREE` memory.
-    /// One process's shows at each sample, but only `memory.stat` has that of several.
-    pub fn lazy_bytes(&mut self, time: u64, lookup: &impl Lookup) -> Vec<(Key, u64)> {
-        const FILES_A_TICK: usize = 8;
-        self.cached.retain(|key| self.tree.cgroups.contains_key(key));
-        let mut due: Vec<Key> = self.cached.iter().copied().collect();
-        due.sort_by_key(|key| self.tree.cgroups[key].stat_at);
-        let read = |key| {
-            self.cached.remove(&key);
-            let cgroup = self.tree.cgroups.get_mut(&key)?;
-            cgroup.stat_at = time;
-            lookup.stat(&cgroup.path).map(|stat| (key, stat.used() - stat.on_used_lists))
-        };
-        due.into_iter().take(FILES_A_TICK).filter_map(read).collect()
     }
 
     /// After a loss: takes up the commands that the probes hold, and ends the cgroups that are gone.

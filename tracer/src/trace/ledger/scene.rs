@@ -5,13 +5,16 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
-use oomtrace_core::event::{CommandTotal, Holder, Mount, Oom, ProcessRow, StepRow, TaskRow, Text};
+use oomtrace_core::event::{
+    CommandTotal, Holder, MIB, Mount, Oom, ProcessRow, StepRow, TaskRow, Text,
+};
 use tracer_common::{
     Key, Name,
     record::{Reading, Resident, Stray, Tmpfs, Who},
 };
 
 use super::{
+    outlook::{self, size},
     rows::Rows,
     summary::{limit, peak},
     tree::Tree,
@@ -42,6 +45,8 @@ pub struct Scene {
     pub shared: HashMap<(Option<Key>, Option<Text>), Shared>,
     /// The name of the largest process of each task, step or job.
     largest: HashMap<Key, Name>,
+    /// By pid, what is counted for another process.
+    shared_pages: HashMap<u32, u64>,
     /// Used in each cgroup and below it.
     used: HashMap<Key, u64>,
 }
@@ -62,10 +67,14 @@ impl Scene {
             tree.upward(key).for_each(|(key, _)| *self.used.entry(key).or_default() += own);
         }
         self.processes.sort_by_key(|process| Reverse(size(process)));
-        for Resident { who, .. } in &self.processes {
-            if let Some(subject) = tree.subject(who.key) {
-                self.largest.entry(subject).or_insert(who.name);
-            }
+        let mut by_subject = HashMap::<_, Vec<_>>::new();
+        for process in &self.processes {
+            by_subject.entry(tree.subject(process.who.key)).or_default().push(process);
+        }
+        for (subject, processes) in by_subject {
+            let Some(subject) = subject else { continue };
+            self.largest.insert(subject, processes[0].who.name);
+            self.shared_pages.extend(outlook::shared(&processes, self.used(subject)));
         }
     }
 
@@ -125,23 +134,35 @@ impl Scene {
         })
     }
 
-    pub fn commands(&self, tree: &Tree, processes: &[&Resident]) -> Vec<CommandTotal> {
-        let mut in_tasks = BTreeMap::<_, (u64, u64)>::new();
-        for &process @ Resident { who, .. } in processes {
-            let (count, bytes) =
-                in_tasks.entry((who.name, who.uid, tree.subject(who.key))).or_default();
-            (*count, *bytes) = (*count + 1, *bytes + size(process));
+    pub fn process_row(&self, tree: &Tree, who: &Who, used_bytes: u64) -> ProcessRow {
+        let place = tree.cgroups.get(&who.key).map(|cgroup| &cgroup.place);
+        ProcessRow {
+            pid: who.pid,
+            name: name(&who.name),
+            step: place.and_then(|place| place.step.clone()),
+            task: place.and_then(|place| place.task),
+            user: Some(who.uid.into()),
+            rank: tree.rank(who),
+            used_bytes,
+            shared_bytes: self
+                .shared_pages
+                .get(&who.pid)
+                .map(|&it| it.min(used_bytes))
+                .filter(|&it| it >= MIB),
         }
+    }
+
+    pub fn commands(&self, processes: &[&Resident]) -> Vec<CommandTotal> {
         let mut totals = BTreeMap::new();
-        for ((command, uid, task), (count, bytes)) in in_tasks {
+        for &process @ Resident { who, .. } in processes {
             let new = || CommandTotal {
-                name: name(&command),
-                user: Some(uid.into()),
+                name: name(&who.name),
+                user: Some(who.uid.into()),
                 ..CommandTotal::default()
             };
-            let total = totals.entry((name(&command), uid)).or_insert_with(new);
-            total.count += count;
-            total.used_bytes += task.map_or(bytes, |task| bytes.min(self.used(task)));
+            let total = totals.entry((name(&who.name), who.uid)).or_insert_with(new);
+            total.count += 1;
+            total.used_bytes += size(process) - self.shared_pages.get(&who.pid).unwrap_or(&0);
         }
         let mut totals: Vec<_> = totals.into_values().collect();
         totals.sort_by_key(|total| Reverse(total.used_bytes));
@@ -186,30 +207,13 @@ impl Scene {
         holders
     }
 
-    /// The mounts that could hold a good part of so many bytes, the closest in size first.
+    /// The mounts whose files could hold a good part of so many bytes, the closest in size first.
     pub fn mounts_holding(&self, bytes: u64) -> Vec<Mount> {
-        let large = self.mounts.iter().filter(|mount| mount.used >= bytes / 4);
+        let large = self.mounts.iter().filter(|mount| mount.in_files >= bytes / 4);
         let mut mounts: Vec<_> = large
             .filter_map(|mount| Some(Mount { path: path(&mount.path)?, used_bytes: mount.used }))
             .collect();
         mounts.sort_by_key(|mount| (mount.used_bytes.abs_diff(bytes), mount.path.len()));
         mounts
     }
-}
-
-pub fn process_row(tree: &Tree, who: &Who, used_bytes: u64) -> ProcessRow {
-    let place = tree.cgroups.get(&who.key).map(|cgroup| &cgroup.place);
-    ProcessRow {
-        pid: who.pid,
-        name: name(&who.name),
-        step: place.and_then(|place| place.step.clone()),
-        task: place.and_then(|place| place.task),
-        user: Some(who.uid.into()),
-        rank: tree.rank(who),
-        used_bytes,
-    }
-}
-
-pub fn size(process: &Resident) -> u64 {
-    process.anon + process.shmem
 }

@@ -2,20 +2,18 @@
 
 use std::collections::HashMap;
 
-use oomtrace_core::event::{Action, Command, Event, Memory};
+use oomtrace_core::event::{Action, Event, Memory};
 use tracer_common::{
     CommandKey, CommandTotals, Key,
     record::{Counters, Reading, Who},
     request,
 };
 
-use super::{
-    Ledger, Lookup,
-    commands::{Commands, command},
-    tree::WINDING_UP_NS,
-};
+use super::{Ledger, Lookup, commands::Commands, tree::WINDING_UP_NS};
 use crate::host::{cgroup::Version, slurm::path::Role};
 
+/// Survivors that have been idle for less than this may only be waiting for a moment.
+const IDLE_NS: u64 = 5_000_000_000;
 const CHECK_EVERY_NS: u64 = 60_000_000_000;
 
 /// A limit as the probes give it.
@@ -64,6 +62,8 @@ impl Ledger {
         let reading = cgroup.user_reading.or(self.tree.cgroups[&self.tree.measured(key)].reading);
         event.memory = reading.map(|reading| Memory {
             peak_bytes: Some(peak(&reading, reading.total.max(cgroup.peak_below))),
+            peak_kernel_bytes: Some(reading.kernel_peak),
+            peak_mapped_bytes: Some(cgroup.mapped_peak.max(commands.mapped)).filter(|&it| it > 0),
             ..self.memory(&reading)
         });
         if let Some(memory) = event.memory.as_mut().filter(|_| cgroup.place.role != Role::Task) {
@@ -78,6 +78,7 @@ impl Ledger {
             (event.process, event.exit) = (Some(process), exit);
         }
         event.oom_kills = Some(cgroup.kills);
+        event.growth = self.tree.jobs.get(&key).and_then(|job| job.floor.growth(event.limit()));
         event.event.start = cgroup.made.map(|made| self.clock.wall(made));
         event.oomtrace.complete = Some(self.is_complete(key));
         event.events_omitted =
@@ -106,7 +107,7 @@ impl Ledger {
             .unwrap_or_default();
         for name in self.command_names.remove(&key).unwrap_or_default() {
             if let Some(totals) = lookup.take_command(CommandKey { group: key, name }) {
-                commands.add(&command(&name, totals));
+                commands.add_totals(&name, totals);
             }
         }
         let Some(role) = self.tree.cgroups.get(&key).map(|cgroup| cgroup.place.role) else {
@@ -125,6 +126,7 @@ impl Ledger {
         if let Some(job) = self.tree.job_mut(key) {
             job.check_at = time.saturating_add(WINDING_UP_NS);
         }
+        self.tree.note_mapped(key, 0);
         self.tree.jobs.remove(&key);
         let Some(ended) = self.tree.cgroups.remove(&key) else { return };
         let Some(parent) = self.tree.cgroups.get_mut(&ended.parent) else { return };
@@ -170,10 +172,31 @@ impl Ledger {
     /// A running job with its steps and tasks, from the latest readings and list of processes.
     pub fn snapshot(&self, time: u64, job: Key, lookup: &impl Lookup) -> Vec<Event> {
         let mut commands = self.ended_commands(job, lookup);
-        for (subject, _, command) in self.running_commands(time, job, lookup) {
-            commands.entry(subject).or_default().add(&command);
+        let running = self.running_commands(time, job, lookup);
+        for &(subject, who, totals) in &running {
+            commands.entry(subject).or_default().add_totals(&who.name, totals);
         }
-        self.summaries(time, job, &commands).map(|(_, event)| event).collect()
+        let idle = self.idle_seconds(time, job, &running);
+        let summaries = self.summaries(time, job, &commands);
+        summaries
+            .map(|(key, event)| Event { idle_seconds: idle.filter(|_| key == job), ..event })
+            .collect()
+    }
+
+    /// The time since the job's last kill, if none of its processes has begun or done work since.
+    fn idle_seconds(
+        &self,
+        time: u64,
+        job: Key,
+        running: &[(Key, &Who, CommandTotals)],
+    ) -> Option<u64> {
+        let (killed_at, before) = self.tree.jobs.get(&job)?.survivors.as_ref()?;
+        let elapsed = time.checked_sub(*killed_at).filter(|&elapsed| elapsed >= IDLE_NS)?;
+        let is_idle = |(_, who, totals): &(Key, &Who, CommandTotals)| {
+            let cpu = before.get(&who.pid).map(|&before| totals.cpu_ns.saturating_sub(before));
+            who.name.starts_with(b"slurmstepd\0") || cpu.is_some_and(|cpu| cpu <= elapsed / 20)
+        };
+        (!running.is_empty() && running.iter().all(is_idle)).then_some(elapsed / 1_000_000_000)
     }
 
     /// The snapshots of a job, its steps and its tasks, each with its key.
@@ -204,7 +227,7 @@ impl Ledger {
             commands.add_all(&self.tree.cgroups[&key].commands);
             for &name in self.command_names.get(&key).into_iter().flatten() {
                 if let Some(totals) = lookup.command(CommandKey { group: key, name }) {
-                    commands.add(&command(&name, totals));
+                    commands.add_totals(&name, totals);
                 }
             }
         }
@@ -217,17 +240,18 @@ impl Ledger {
         time: u64,
         job: Key,
         lookup: &impl Lookup,
-    ) -> Vec<(Key, &Who, Command)> {
+    ) -> Vec<(Key, &Who, CommandTotals)> {
         let running = self.counted(job).flat_map(|(key, subject)| {
             self.living.get(&key).into_iter().flatten().filter_map(move |process| {
                 let totals = CommandTotals {
                     count: 1,
-                    signalled: 0,
+                    mapped: process.mapped,
                     peak: process.peak.max(process.anon + process.shmem),
                     cpu_ns: lookup.cpu_ns(process.who.pid)?,
                     wall_ns: time.saturating_sub(process.who.start),
+                    ..CommandTotals::default()
                 };
-                Some((subject, &process.who, command(&process.who.name, totals)))
+                Some((subject, &process.who, totals))
             })
         });
         running.collect()

@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 use nix::time::ClockId;
 use oomtrace_core::event::{Cause, Host, Level, MAX_LINE_BYTES, MIB};
 use proptest::prelude::*;
-use tracer_common::record::{CgroupPath, Counters, Kill, Started, full};
+use tracer_common::record::{self, CgroupPath, Counters, Kill, Started, full};
 
 use super::*;
 use crate::host::Stamper;
@@ -19,7 +19,7 @@ struct Fake;
 
 impl Lookup for Fake {
     fn command(&self, _: CommandKey) -> Option<CommandTotals> {
-        Some(CommandTotals { count: 1, signalled: 0, peak: MIB, cpu_ns: 1, wall_ns: 1 })
+        Some(CommandTotals { count: 1, peak: MIB, ..CommandTotals::default() })
     }
 
     fn take_command(&mut self, key: CommandKey) -> Option<CommandTotals> {
@@ -41,6 +41,10 @@ impl Lookup for Fake {
     }
 
     fn job_id(&self, _: &str) -> Option<u32> {
+        None
+    }
+
+    fn site(&mut self, _: &str, _: Option<&str>) -> Option<Site> {
         None
     }
 

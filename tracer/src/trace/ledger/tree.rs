@@ -2,16 +2,18 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    iter,
+    iter, mem,
 };
 
-use oomtrace_core::event::{Exit, JobIdentity, Process, Request, SlowdownCause, Text};
+use oomtrace_core::event::{Exit, JobIdentity, Process, SlowdownCause, Text};
 use tracer_common::{
     Key, Losses,
     record::{Overflow, Reading, Who},
 };
 
-use super::{commands::Commands, pressure::Pressure, timeline::Timeline};
+use super::{
+    commands::Commands, details::Details, growth::Floor, pressure::Pressure, timeline::Timeline,
+};
 use crate::host::slurm::{
     environment::Environment,
     path::{Place, Role},
@@ -31,8 +33,12 @@ pub struct Job {
     pub stated: (Losses, u64),
     /// The last time at which something of it went unseen.
     pub unseen_at: u64,
-    /// By pid: when the process was seen, and the MPI rank that it claims.
-    pub ranks: HashMap<u32, (u64, u32)>,
+    pub details: Details,
+    pub floor: Floor,
+    /// A `growth` event has warned of it.
+    pub is_warned: bool,
+    /// When it last lost a process, and the CPU time of each of the others by then.
+    pub survivors: Option<(u64, HashMap<u32, u64>)>,
     /// When next to look whether it still has a process.
     pub check_at: u64,
     pub slowdowns: Vec<SlowdownCause>,
@@ -46,7 +52,10 @@ impl Job {
             overflow: Overflow::default(),
             stated: (Losses::default(), time),
             unseen_at: 0,
-            ranks: HashMap::new(),
+            details: Details::default(),
+            floor: Floor::default(),
+            is_warned: false,
+            survivors: None,
             check_at: time.saturating_add(WINDING_UP_NS),
             slowdowns: Vec::new(),
         }
@@ -80,7 +89,10 @@ pub struct Cgroup {
     pub first_pid: Option<u32>,
     pub first_exit: Option<(Process, Option<Exit>)>,
     pub rank: Option<u32>,
-    pub request: Option<Request>,
+    /// The mapped files that are charged to it, to it and those below it, and the highest of that.
+    pub mapped: u64,
+    pub mapped_total: u64,
+    pub mapped_peak: u64,
     /// The commands of the cgroups that it had below it.
     pub commands: Commands,
     pub kills: u64,
@@ -133,15 +145,31 @@ impl Tree {
         if cgroup.place.role == Role::Task && cgroup.first_pid == Some(pid) {
             cgroup.rank = environment.slurm_rank().filter(|&rank| Some(rank) != cgroup.place.task);
         }
-        cgroup.request = cgroup.request.or(environment.request());
+
         let Some(job) = self.job_mut(key) else { return };
         job.identity.slurm_mut().into_iter().for_each(|slurm| environment.describe(slurm));
-        job.ranks.extend(environment.mpi_rank().map(|rank| (pid, (time, rank))));
+        let (rank, variables) = (environment.mpi_rank(), environment.tool_variables());
+        if rank.is_some() || !variables.is_empty() || job.details.has(pid) {
+            job.details
+                .note(time, pid, |detail| (detail.rank, detail.variables) = (rank, variables));
+        }
     }
 
     pub fn rank(&self, who: &Who) -> Option<u32> {
-        let &(seen, rank) = self.job(who.key)?.ranks.get(&who.pid)?;
-        (seen >= who.start).then_some(rank)
+        self.job(who.key)?.details.of(who)?.rank
+    }
+
+    pub fn note_mapped(&mut self, key: Key, bytes: u64) {
+        let Some(cgroup) = self.cgroups.get_mut(&key).filter(|it| it.mapped != bytes) else {
+            return;
+        };
+        let before = mem::replace(&mut cgroup.mapped, bytes);
+        for above in self.upward(key).map(|(key, _)| key).collect::<Vec<_>>() {
+            self.cgroups.entry(above).and_modify(|cgroup| {
+                cgroup.mapped_total = cgroup.mapped_total + bytes - before;
+                cgroup.mapped_peak = cgroup.mapped_peak.max(cgroup.mapped_total);
+            });
+        }
     }
 
     pub fn job(&self, key: Key) -> Option<&Job> {

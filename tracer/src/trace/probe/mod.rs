@@ -50,7 +50,7 @@ pub struct Probes {
     routine: AsyncFd<RingBuf<MapData>>,
     /// Taken from the ring of kills ahead of their turn.
     early: Vec<Record>,
-    commands: HashMap<MapData, [u64; 3], [u64; 5]>,
+    commands: HashMap<MapData, [u64; 3], [u64; 8]>,
     groups: HashMap<MapData, Key, [u8; size_of::<Group>()]>,
     losses: Array<MapData, [u64; 3]>,
     skips: Skips,

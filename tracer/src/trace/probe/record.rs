@@ -5,8 +5,8 @@ use oomtrace_core::event::Text;
 use tracer_common::{
     CommandKey, Name,
     record::{
-        Body as _, Environment, Exit, Header, Kill, Level, Made, Path, Reading, Resident, Started,
-        Stray, Tmpfs,
+        Arguments, Body as _, Environment, Exit, Header, Kill, Level, Made, Path, Reading,
+        Resident, Started, Stray, Tmpfs,
     },
 };
 
@@ -38,7 +38,20 @@ macro_rules! bodies {
     };
 }
 
-bodies!(Made, Reading, Level, Started, Environment, CommandKey, Exit, Resident, Stray, Tmpfs, Kill);
+bodies!(
+    Made,
+    Reading,
+    Level,
+    Started,
+    Environment,
+    CommandKey,
+    Exit,
+    Resident,
+    Stray,
+    Tmpfs,
+    Kill,
+    Arguments
+);
 
 /// The bytes before the first NUL.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {

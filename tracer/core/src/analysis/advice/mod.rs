@@ -1,13 +1,19 @@
 //! What to change, decided from events. `render` puts it in words.
 
+mod alternative;
 mod ask;
-mod growth;
+mod earlier;
+mod estimate;
+mod need;
 mod next_run;
 mod remedy;
 mod sizing;
 
-pub use ask::Room;
-pub use growth::Growth;
-pub use next_run::{NextRun, request};
-pub use remedy::{Alternative, Remedy, has_gpus, imbalance, with_another_remedy};
-pub use sizing::{Fit, MARGIN_PERCENT, Sizing};
+pub use alternative::{Alternative, imbalance};
+pub use ask::{Ask, Room};
+pub use earlier::note_earlier;
+pub use estimate::Basis;
+pub use need::{LEAST_MARGIN, MARGIN_PERCENT, Need};
+pub use next_run::{Hold, NextRun, Split, furthest};
+pub use remedy::{Increase, Remedy, has_gpus, with_another_remedy};
+pub use sizing::{Fit, SLOWED_TIMES, Sizing, Steps};

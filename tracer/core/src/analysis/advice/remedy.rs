@@ -2,37 +2,27 @@
 
 use std::mem::discriminant;
 
-use super::{ask::Room, growth::Growth};
+use super::{
+    alternative::Alternative,
+    ask::{Room, Terms},
+    estimate::Estimate,
+};
 use crate::{
     analysis::{
         full::{Full, job_limit},
         kills::same_reason,
     },
-    event::{Cause, Event, MIB, Oom},
+    event::{Cause, Event, Oom},
 };
 
-/// Steady growth for less time than this is a program loading its data.
-const LEAK_MS: u64 = 30_000;
-
 /// What would have kept a process alive.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Remedy {
-    /// A larger limit for the job.
-    More(Room),
-    /// A larger limit for the step. `within_job` if the job's limit has room for it.
-    MoreForStep {
-        room: Room,
-        within_job: bool,
-    },
-    /// Steps that ran at once need a share each, or room for all.
-    ShareBetweenSteps(Room),
-    /// Finding a leak, unless the growth is meant.
-    FindLeak(Room),
+    /// A larger limit, or the alternative to one.
+    More(Box<Increase>, Option<Alternative>),
     RemoveFiles,
     FlushWrites,
-    MapLess,
-    DrainSockets,
-    ReleaseKernelMemory,
+
     /// A larger limit for a cgroup that is not Slurm's.
     RaiseCgroup,
     LoosenBinding,
@@ -59,46 +49,60 @@ impl Remedy {
             (_, Some(Cause::Newer(_))) => return None,
             (_, Some(Cause::Tmpfs)) => Self::RemoveFiles,
             (_, Some(Cause::DirtyCache)) => Self::FlushWrites,
-            (_, Some(Cause::PageTables)) => Self::MapLess,
-            (_, Some(Cause::Sockets)) => Self::DrainSockets,
-            (_, Some(Cause::Kernel)) => Self::ReleaseKernelMemory,
+
             // A scrap of a kernel log that names no cgroup may well be about a job.
             (Full::Foreign, _) if oom.cgroup.is_none() => return None,
             (Full::Inner | Full::Foreign, _) => Self::RaiseCgroup,
-            (Full::Step | Full::Job, _) => Self::more(kill, oom, full)?,
+            (Full::Step | Full::Job, _) => {
+                let alternative = Alternative::of(kill, oom);
+                Self::More(Increase::of(kill, oom, full, alternative.as_ref())?.into(), alternative)
+            }
         })
     }
 
-    fn more(kill: &Event, oom: &Oom, full: Full) -> Option<Self> {
+    /// What to ask for the whole job, if that would help.
+    pub fn for_job(&self) -> Option<Room> {
+        if let Self::More(increase, _) = self { increase.job } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Increase {
+    pub estimate: Estimate,
+    /// For the job. None if it has room for its step's new limit.
+    pub job: Option<Room>,
+    /// For the `srun` of a step whose limit does not follow the job's.
+    pub step: Option<Room>,
+}
+
+impl Increase {
+    fn of(kill: &Event, oom: &Oom, full: Full, alternative: Option<&Alternative>) -> Option<Self> {
         let limit = oom.limit_bytes?;
-        let need = half_again(limit.saturating_add(oom.kinds.swap_bytes.unwrap_or(0)));
-        let room = Room::find(need, limit, kill);
-        Some(match job_limit(oom) {
-            Some(job) if full == Full::Step && job > limit => {
-                Self::MoreForStep { room, within_job: need <= job }
+        let setting =
+            if let Some(Alternative::Setting(it)) = alternative { Some(it) } else { None };
+        let estimate = Estimate::of(kill, oom, limit, setting);
+        let job_limit = if full == Full::Job { Some(limit) } else { job_limit(oom) };
+        let (terms, need) = (Terms::of(kill, job_limit.unwrap_or(limit)), estimate.bytes);
+        let may_set_its_own = kill.is_launched_by_srun()
+            && kill.slurm.as_ref().is_some_and(|it| it.steps_set_memory == Some(true));
+        let for_step = |limit| Some(terms.for_step(limit).room(need));
+        let (job, step) = match job_limit {
+            Some(job) if job <= limit => {
+                // A step that asked for all of the job would be held to that in a larger one.
+                let is_held = may_set_its_own && kill.limit() == Some(job);
+                (Some(terms.room(need)), for_step(limit).filter(|_| is_held))
             }
-            None if full == Full::Step => Self::MoreForStep { room, within_job: false },
-            _ if oom.cause == Some(Cause::OtherStep) => Self::ShareBetweenSteps(room),
-            _ if matches!(Growth::of(&oom.history), Some(Growth::Steady { ms: LEAK_MS.., .. })) => {
-                Self::FindLeak(room)
+            Some(job) if !may_set_its_own && terms.gives_share(limit) => {
+                (Some(terms.room((need as f64 * job as f64 / limit.max(1) as f64) as u64)), None)
             }
-            _ => Self::More(room),
-        })
+            job => {
+                let used = oom.job.as_ref().map_or(0, |job| job.used_bytes.saturating_sub(limit));
+                let in_all = need.saturating_add(used);
+                (job.is_none_or(|job| in_all > job).then(|| terms.room(in_all)), for_step(limit))
+            }
+        };
+        Some(Self { estimate, job, step })
     }
-}
-
-/// A kill shows only that the limit was too small, so the next try is a good deal larger.
-pub fn half_again(bytes: u64) -> u64 {
-    bytes.saturating_add(bytes / 2)
-}
-
-/// The largest of several sizes and the median of the rest, if it is at least half as large again.
-pub fn imbalance(sizes: impl Iterator<Item = u64>) -> Option<(u64, u64)> {
-    let mut sizes: Vec<_> = sizes.collect();
-    sizes.sort_unstable();
-    let largest = sizes.pop()?;
-    let median = *sizes.get(sizes.len() / 2)?;
-    (largest >= half_again(median) && largest - median >= 16 * MIB).then_some((largest, median))
 }
 
 /// The first of the other kills that the remedy for `first` would not have prevented.
@@ -111,26 +115,4 @@ pub fn with_another_remedy<'a>(first: &Event, others: &[&'a Event]) -> Option<&'
 pub fn has_gpus(kill: &Event) -> bool {
     let request = kill.slurm.as_ref().and_then(|slurm| slurm.request).unwrap_or_default();
     request.gpus > Some(0) || request.mem_per_gpu_bytes.is_some()
-}
-
-/// What may do in place of more memory.
-pub enum Alternative {
-    FewerProcesses,
-    /// This task held far more than the others of its step.
-    EvenOut {
-        task: u32,
-    },
-}
-
-impl Alternative {
-    pub fn of(kill: &Event) -> Option<Self> {
-        let oom = kill.oom.as_ref()?;
-        if oom.cause == Some(Cause::ManyProcesses) {
-            return Some(Self::FewerProcesses);
-        }
-        let tasks = || oom.tasks.iter().filter(|row| row.step.as_ref() == kill.step());
-        let (largest, _) = imbalance(tasks().map(|row| row.used_bytes))?;
-        let row = tasks().find(|row| row.used_bytes == largest)?;
-        Some(Self::EvenOut { task: row.rank.or(row.task)? })
-    }
 }

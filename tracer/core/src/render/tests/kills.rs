@@ -4,8 +4,8 @@ use super::{advice, context, plain};
 use crate::{
     analysis::samples::*,
     event::{
-        Action, Cause, CommandTotal, Event, Exit, GIB, Holder, Level, MIB, Mount, Omitted, Request,
-        Sender, SenderKind, Source, StepRow, Trigger,
+        Action, Cause, CommandTotal, Event, Exit, GIB, Growth, Holder, Level, MIB, Mount, Omitted,
+        Request, Sender, SenderKind, Source, StepRow, Trigger,
     },
     render::{Context, Live, explanation, message},
 };
@@ -41,6 +41,8 @@ fn a_spike_in_one_task_of_a_job_that_carried_on() {
 fn a_leak_in_a_gpu_job_at_a_site_with_advice_of_its_own() {
     let leak = kill(8192, &[8180]).with(|kill| {
         oom(kill).history = history(|tick| 980 + tick * 12);
+        kill.growth = Some(Growth { bytes_per_second: 120 * MIB, seconds: 45, seconds_left: None });
+        slurm(kill).end_time = Some(at(600));
         let request =
             Request { mem_per_cpu_bytes: Some(2 * GIB), gpus: Some(1), ..Request::default() };
         slurm(kill).request = Some(request);

@@ -2,14 +2,17 @@ use insta::assert_snapshot;
 
 use super::{advice, context, plain};
 use crate::{
-    analysis::samples::*,
+    analysis::{samples::*, select::Filter},
     event::{Action, Event, GIB, Request, Run, Slowdown, SlowdownCause},
-    render::report,
+    render::{Leads, report, report_on},
 };
 
 #[track_caller]
 fn reported(events: &[Event]) -> String {
-    plain(&report(events, &context()))
+    if events[0].run.is_some() {
+        return plain(&report(events, &context()));
+    }
+    plain(&report_on(&select("4711", &Filter::default(), events), &Leads::default(), &context()))
 }
 
 fn element(index: u32, event: Event) -> Event {
