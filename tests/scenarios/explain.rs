@@ -10,19 +10,9 @@ scenarios! {
     a_jobs_output_or_a_pasted_message_names_the_job,
     a_job_is_cleared_only_once_it_has_ended,
     a_cancelled_job_is_not_said_to_have_run_out_of_memory,
-    the_documented_lines_fail_a_job_whose_child_was_killed,
-    an_element_or_attempt_does_not_fail_for_the_kill_of_another,
     a_node_that_never_ran_the_job_says_where_to_ask,
     anyone_can_have_a_kernel_log_explained,
     logs_of_two_nodes_give_one_answer: Setup::new().two_nodes(),
-}
-
-/// The line that the manual gives for job scripts, and the one that it gives for Nextflow.
-fn documented_lines() -> [String; 2] {
-    let manual = include_str!("../../docs/explain.md").lines().map(str::trim);
-    let lines =
-        manual.filter(|line| line.starts_with("if why=")).map(|line| line.replace(r"\$", "$"));
-    lines.collect::<Vec<_>>().try_into().unwrap()
 }
 
 #[track_caller]
@@ -110,47 +100,6 @@ fn a_cancelled_job_is_not_said_to_have_run_out_of_memory(lab: &Lab) {
     let answer = explain(lab, lab.alice, job.wait().id).exits(1).stdout;
     assert_says(&answer, "died of SIGTERM from slurmstepd");
     assert_says(&answer, "scancel");
-}
-
-fn the_documented_lines_fail_a_job_whose_child_was_killed(lab: &Lab) {
-    for (line, shell) in documented_lines().into_iter().zip(["sh", "bash -ue"]) {
-        for (work, status) in [("workload grow", "137"), ("workload touch 5", "0")] {
-            lab.write("task", &format!("{work} | cat\n{line}\n"));
-            let job = lab.sbatch("--mem=60M", &format!("{shell} task; echo status $?"));
-            assert_says(&job.output(), &format!("status {status}"));
-            assert_eq!(job.output().contains("The job's limit"), status != "0", "{}", job.output());
-        }
-    }
-}
-
-fn an_element_or_attempt_does_not_fail_for_the_kill_of_another(lab: &Lab) {
-    let [line, _] = documented_lines();
-    // The last element has the array's id for its own.
-    let array = lab.sbatch(
-        "--mem=60M --array=0-1",
-        &format!(
-            "if [ $SLURM_ARRAY_TASK_ID = 0 ]; then workload grow; : >killed; exit; fi
-             workload await killed
-             {line}
-             echo passed"
-        ),
-    );
-    assert_says(&array.output(), "passed");
-    explain(lab, lab.alice, array.id).ok();
-    explain(lab, lab.alice, format!("{}_1", array.id)).exits(1);
-
-    let script = format!(
-        "if [ -z \"$SLURM_RESTART_COUNT\" ]; then workload grow; exec workload mark first await never; fi
-         {line}
-         : >passed"
-    );
-    let job = lab.submit(lab.alice, "--mem=60M --requeue", &script);
-    lab.await_file("first");
-    job.requeue();
-    lab.await_file("passed");
-    job.event("job_end", json!({"slurm.restart_count": 1}));
-    assert_says(&explain(lab, lab.alice, job.id).ok(), "was killed");
-    assert_says(&lab.sh(lab.alice, &format!("oomtrace report {}", job.id)).ok(), "Attempt 1:");
 }
 
 fn a_node_that_never_ran_the_job_says_where_to_ask(lab: &Lab) {

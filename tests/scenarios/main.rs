@@ -26,6 +26,7 @@ mod remedies;
 mod report;
 mod restart;
 mod run;
+mod scripts;
 mod service;
 mod sizing;
 mod slurm_says;

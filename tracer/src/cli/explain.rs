@@ -20,6 +20,7 @@ use oomtrace_core::{
 };
 
 use super::{
+    check,
     pick::Pick,
     print::{CANNOT_TELL, print_json, print_text},
     sources::{Sources, ran_elsewhere},
@@ -36,7 +37,11 @@ const MOST_JOBS: usize = 5;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exit status: 0 for a kill, 1 for none in a job that was watched throughout on the nodes named, \
-2 for an error, 3 for \"cannot tell\".")]
+2 for an error, 3 for \"cannot tell\". With --check: 137 for a kill, and 0 for none so far.
+
+This line at the top of a job script gives 137 after a kill, and otherwise keeps the script's status:
+
+  trap 'oomtrace explain --check || [ $? != 137 ] || exit 137' EXIT")]
 pub struct Args {
     /// A job or step (123, 123.batch, 123_7, 123+1), a job's output file, a message of Slurm's in
     /// quotes, or - to read one from standard input. Without it, recent kills are listed
@@ -48,6 +53,9 @@ pub struct Args {
     /// Print the oom_kill events, one a line
     #[arg(long)]
     json: bool,
+    /// In a job script: explain this job's kill on standard error, and print nothing if it had none
+    #[arg(long, conflicts_with_all = ["subject", "kernel_log", "json", "from", "Pick"])]
+    check: bool,
     #[command(flatten)]
     sources: Sources,
     #[command(flatten)]
@@ -80,6 +88,9 @@ enum Subject {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
+    if args.check {
+        return check::run(&args.sources, &args.pick);
+    }
     let subject = match &args.subject {
         Some(argument) => Some(Subject::read(argument)?),
         None => args.sources.take_trailing_job().map(Subject::Job),

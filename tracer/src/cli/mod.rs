@@ -1,5 +1,6 @@
 //! The command line. Each command reads its arguments, calls the other layers and prints.
 
+mod check;
 mod daemon;
 mod defaults;
 mod diagnostics;
