@@ -1,3 +1,3 @@
 #!/bin/bash
 # A grid and the temporaries of an expression.
-octave-cli --no-history --quiet surface.m
+octave-cli --no-history --quiet ripple.m
