@@ -60,7 +60,7 @@ fn a_steps_limit_fills_while_the_job_has_room(lab: &Lab) {
     }));
     job.task_end("0", 0).assert(json!({"memory.limit_bytes": 60 * MIB}));
     assert_says(&job.explanation(), "The step's limit of 60 MiB");
-    assert_says(&job.explanation(), "the job has room");
+    assert_says(&job.explanation(), "The job has room");
 }
 
 fn the_full_limit_is_found_on_a_kernel_that_does_not_show_it(lab: &Lab) {
@@ -107,7 +107,7 @@ fn page_tables_fill_the_limit(lab: &Lab) {
     kill.assert_between("oom.kernel_bytes", 35, 48);
     kill.assert_between("oom.page_table_bytes", 35, 48);
     assert_says(&job.explanation(), "Page tables held");
-    assert_lacks(&job.explanation(), "--mem=");
+    assert_says(&job.explanation(), "same large region, or try --mem=180M");
 }
 
 /// A file in tmpfs has an inode and a name, which the kernel cannot drop.
@@ -120,7 +120,7 @@ fn empty_files_fill_the_limit_as_kernel_memory(lab: &Lab) {
     );
     job.kill().assert(json!({"oom.level": "job", "oom.cause": "kernel"}));
     assert_says(&job.explanation(), "Kernel memory held");
-    assert_lacks(&job.explanation(), "--mem=");
+    assert_says(&job.explanation(), "release them sooner, or try --mem=120M");
 }
 
 fn unread_data_in_sockets_fills_the_limit(lab: &Lab) {

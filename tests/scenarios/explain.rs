@@ -29,8 +29,7 @@ fn the_owner_learns_what_died_and_that_the_script_carried_on(lab: &Lab) {
         "workload mark victim grow",
         "Started by: slurm_script",
         "The batch script carried on and exited with status 0",
-        "seff",
-        "--mem=90M",
+        "--mem=180M",
     ] {
         assert_says(&answer, phrase);
     }

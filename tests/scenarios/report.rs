@@ -27,7 +27,7 @@ fn a_job_that_asked_too_much_is_itemised_and_runs_in_what_is_advised(lab: &Lab) 
     let job = lab.sbatch("--mem-per-cpu=500M -n2", script);
     let text = report(lab, job.id);
     for phrase in
-        ["had 1000 MiB and used only", "dd batch 1", "workload 0 2", "step 0 task 1 peaked at"]
+        ["had 1000 MiB and needed only", "dd batch 1", "workload 0 2", "step 0 task 1 peaked at"]
     {
         assert_says(&text, phrase);
     }

@@ -5,7 +5,7 @@ use oomtrace_tests::{Job, Lab, Need, Setup, assert_lacks, assert_says, json, sce
 scenarios! {
     the_page_tables_of_forked_readers_are_part_of_the_request: Setup::new().needs(Need::Native),
     the_stacks_of_thousands_of_threads_are_part_of_the_request: Setup::new().needs(Need::Native),
-    full_sockets_are_part_of_the_request: Setup::new().needs(Need::Native).needs(Need::CgroupV2),
+    full_sockets_are_part_of_the_request: Setup::new().needs(Need::CgroupV2),
     a_mapped_index_is_part_of_the_request_and_a_streamed_file_is_not,
     a_program_that_sizes_itself_from_the_limit_is_not_given_less: Setup::new().needs(Need::Native),
     a_job_that_ended_early_is_told_how_and_not_given_less,

@@ -16,6 +16,7 @@ use crate::{
 const LLVM: u32 = 22;
 const BPF_LINKER: &str = "0.13.0";
 const ZIG: [&str; 2] = ["cargo-zigbuild==0.24.1", "ziglang==0.17.1"];
+const SNAKEMAKE: [&str; 2] = ["snakemake==9.27.2", "snakemake-executor-plugin-slurm==2.8.0"];
 
 pub fn for_building() -> Result<()> {
     programs(&[("cc", "build-essential")])?;
@@ -37,18 +38,37 @@ pub fn for_native_scenarios() -> Result<()> {
     programs(&[
         ("curl", "curl"),
         ("ip", "iproute2"),
+        ("javac", "default-jdk-headless"),
         ("jq", "jq"),
+        ("mksquashfs", "squashfs-tools"),
         ("mpirun", "openmpi-bin"),
         ("munged", "munge"),
+        ("node", "nodejs"),
         ("prometheus", "prometheus"),
         ("promtool", "prometheus"),
         ("ps", "procps"),
         ("rsyslogd", "rsyslog"),
+        ("samtools", "samtools"),
         ("slurmctld", "slurmctld"),
         ("slurmd", "slurmd"),
         ("srun", "slurm-client"),
         ("tmux", "tmux"),
-    ])
+    ])?;
+    snakemake()
+}
+
+/// The lab's users run it, so neither it nor its Python may be in somebody's home.
+fn snakemake() -> Result<()> {
+    let environment = Path::new("/var/cache/oomtrace-tests/snakemake");
+    if environment.join("bin/snakemake").exists() {
+        return Ok(());
+    }
+    if command("/usr/bin/python3 -c").arg("import ensurepip").text().is_err() {
+        install(&["python3-venv"])?;
+    }
+    eprintln!("Installing {} in {}", SNAKEMAKE.join(" and "), environment.display());
+    as_root("/usr/bin/python3").args(["-m", "venv"]).arg(environment).run()?;
+    as_root(environment.join("bin/pip")).args(["install", "--quiet"]).args(SNAKEMAKE).run()
 }
 
 pub fn for_benchmarks() -> Result<()> {

@@ -22,7 +22,7 @@ use oomtrace_core::{
 use super::{
     check,
     pick::Pick,
-    print::{CANNOT_TELL, print_json, print_text},
+    print::{CANNOT_TELL, print_advised, print_json, print_text},
     sources::{Sources, ran_elsewhere},
 };
 use crate::{
@@ -206,9 +206,9 @@ impl Args {
         let selection = self.sources.job(job, &self.pick.filter_for(job, reach))?;
         let verdict = Verdict::of(&selection);
         if self.json {
-            print_json(kills::among(
-                selection.events.iter().filter(|event| job.covers_step(event)),
-            ))?;
+            let kills =
+                kills::among(selection.events.iter().filter(|event| job.covers_step(event)));
+            print_advised(kills, render::advice(&selection, &host::render_context()))?;
         } else {
             let said = said.unwrap_or_default();
             let named = || said.iter().find_map(|mention| mention.node.clone());

@@ -203,7 +203,7 @@ fn were(number: u64, noun: &str) -> String {
 
 /// A sentence in lower case that offers the request, and says what it rests on.
 fn request(kill: &Event, Increase { estimate, job, step }: &Increase) -> String {
-    let times = |tenths: u64| format!("{} times", tenths as f64 / 10.0);
+    let times = |tenths: u64| format!("about {} times", tenths as f64 / 10.0);
     let is_repeat = kill.oom.as_ref().and_then(|oom| oom.earlier?.killed_at_bytes);
     let basis = match estimate.basis {
         Basis::EarlierRun { job_id, needed } => {

@@ -132,7 +132,7 @@ fn round_up(bytes: u64) -> u64 {
     bytes.max(1).div_ceil(grain(bytes)).saturating_mul(grain(bytes))
 }
 
-fn round_down(bytes: u64) -> u64 {
+pub fn round_down(bytes: u64) -> u64 {
     bytes - bytes % grain(bytes)
 }
 

@@ -1,9 +1,9 @@
 //! How much a killed job needs. A kill cuts the peak short, so every figure here is an estimate.
 
-use super::need::with_margin;
+use super::{ask::round_down, need::with_margin};
 use crate::{
     analysis::tools::Setting,
-    event::{Event, Growth, Oom},
+    event::{Cause, Event, Growth, Oom},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,7 +48,7 @@ impl Estimate {
         let is_repeat = earlier.killed_at_bytes.is_some();
         let tenths = if is_repeat { 25 } else { 30 };
         let blind = Self {
-            bytes: times(held.max(earlier.killed_at_bytes.unwrap_or(0)), tenths),
+            bytes: round_down(times(held.max(earlier.killed_at_bytes.unwrap_or(0)), tenths)),
             basis: Basis::Multiple { tenths },
         };
         // A program that sweeps a block goes on to copy it. One that fills it gradually has sized it
@@ -59,7 +59,9 @@ impl Estimate {
             Self { bytes: times(least, tenths), basis: Basis::InSight { bytes: least, tenths } };
         // A small block is one of many. A tool's buffer is a ceiling, which the input may not reach.
         let is_large = !is_gradual && outlook.block.is_some_and(|block| block.bytes >= held / 2);
-        let is_telling = setting.is_none() && (is_large || seen.bytes > blind.bytes);
+        let is_kernels =
+            matches!(oom.cause, Some(Cause::PageTables | Cause::Sockets | Cause::Kernel));
+        let is_telling = setting.is_none() && !is_kernels && (is_large || seen.bytes > blind.bytes);
         let estimate = kill
             .growth
             .and_then(|it| Self::by_time_limit(kill, it, least))
