@@ -151,6 +151,7 @@ fn reserved_huge_pages_fill_the_limit(lab: &Lab) {
     kill.assert(json!({"oom.level": "job", "oom.cause": "hugetlb"}));
     kill.assert_near("oom.hugetlb_bytes", 64, 0);
     kill.assert_near("oom.kernel_bytes", 0, 1);
+    kill.assert_near("oom.job.used_bytes", 88, 1);
     assert_says(&job.explanation(), "Reserved huge pages");
     assert_says(&job.explanation(), "--mem=");
 }

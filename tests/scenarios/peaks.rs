@@ -13,7 +13,9 @@ scenarios! {
     memory_written_again_after_madv_free_counts,
     huge_pages_partly_given_back_count_whole,
     a_range_that_khugepaged_fills_counts: Setup::new().needs(Need::Guest),
-    reserved_huge_pages_do_not_count: Setup::new().needs(Need::Guest),
+    reserved_huge_pages_count_only_where_the_kernel_charges_them:
+        Setup::new().needs(Need::Guest).alone(),
+    the_reserved_huge_pages_of_several_processes_add_up: Setup::new().needs(Need::Hugetlb).alone(),
     tmpfs_files_count_beside_the_program,
     a_steps_peak_is_the_highest_total_and_no_sum_of_peaks,
     a_cgroup_below_a_task_counts_toward_it,
@@ -85,11 +87,27 @@ fn a_range_that_khugepaged_fills_counts(lab: &Lab) {
     job.wait().task_end("batch", 0).assert_near(PEAK, 64, 1);
 }
 
-fn reserved_huge_pages_do_not_count(lab: &Lab) {
-    fs::write("/proc/sys/vm/nr_hugepages", (64 / lab.node.huge_page_mib()).to_string()).unwrap();
-    let task = task_that_runs(lab, "workload hugetlb 64 touch 20 free");
-    fs::write("/proc/sys/vm/nr_hugepages", "0").unwrap();
-    task.assert_near(PEAK, 20, 1);
+fn reserved_huge_pages_count_only_where_the_kernel_charges_them(lab: &Lab) {
+    let script = "workload hugetlb 64 touch 20 free touch 50";
+    let job = lab.node.with_reserved_pages(64, || lab.sbatch("--mem=300M", script));
+    let peak = if lab.node.has(Need::Hugetlb) { 64 + 20 } else { 50 };
+    job.end().assert_near("memory.peak_bytes", peak, 1);
+}
+
+fn the_reserved_huge_pages_of_several_processes_add_up(lab: &Lab) {
+    let job = lab.node.with_reserved_pages(96, || {
+        let script = "workload fork 3 hugetlb 32 await seen sleep 2.5";
+        let job = lab.submit(lab.alice, "--mem=300M", script);
+        let usage = wait_for("all three to have their pages", || {
+            let lines = lab.sh(lab.alice, &format!("oomtrace usage --json {}", job.id)).stdout;
+            let usage: Value = lines.lines().next()?.parse().ok()?;
+            (usage.at("memory.hugetlb_bytes") == 96 << 20).then_some(usage)
+        });
+        usage.assert_near("memory.used_bytes", 96, 0);
+        lab.write("seen", "");
+        job.wait()
+    });
+    job.end().assert_near("memory.peak_bytes", 96, 1);
 }
 
 fn tmpfs_files_count_beside_the_program(lab: &Lab) {

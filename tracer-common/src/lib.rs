@@ -56,6 +56,8 @@ pub mod request {
     /// The same for a process in the cgroup. Its pid, its start, and whether the cgroup began with
     /// it follow.
     pub const RESTORE_PROCESS: u64 = 8;
+    /// The third argument is how much a cgroup is charged for reserved huge pages.
+    pub const SET_HUGETLB: u64 = 9;
 }
 
 /// What the probes could not keep or deliver.
@@ -119,7 +121,9 @@ pub struct Group {
     /// The size of its file lists, and how much of that is `MADV_FREE` memory.
     pub cache: i64,
     pub lazy: i64,
-    /// What is charged and on no list while no huge page is being cleared.
+    /// The reserved huge pages that it is known to be charged for. They are on no list.
+    pub hugetlb: i64,
+    /// What else is charged and on no list while no huge page is being cleared.
     pub off_lists: i64,
     pub huge_at: u64,
     /// The total that user space last heard of.
@@ -137,7 +141,7 @@ pub struct Group {
     pub has_strays: u8,
     pub saw_strays: u8,
     pub warned: u8,
-    /// It was sampled, or its cache grew, since the last tick.
+    /// It was sampled, or its cache or what is on no list grew, since the last tick.
     pub busy: u8,
     pub is_announced: u8,
     pub padding: [u8; 2],

@@ -39,8 +39,13 @@ pub extern "C" fn refresh(key: Key, now: u64, resident: i64, clearing: i64) -> i
     group.busy |= u8::from(lists.cache > group.cache);
     group.cache = lists.cache;
 
-    // A huge page is charged, then cleared, and only then put on a list.
+    // Nothing tells of reserved huge pages that are freed, but they cannot be more than this.
     let off_lists = usage - lists.used - lists.cache;
+    group.hugetlb = group.hugetlb.min(off_lists).max(0);
+    let off_lists = off_lists - group.hugetlb;
+    group.busy |= u8::from(off_lists > group.off_lists + STRIDE as i64);
+
+    // A transparent huge page is charged, then cleared, and only then put on a list.
     if clearing != 0 {
         group.huge_at = now;
     }
@@ -54,7 +59,7 @@ pub extern "C" fn refresh(key: Key, now: u64, resident: i64, clearing: i64) -> i
     };
 
     // Two CPUs may race here. Both add the same change everywhere, so the next reading repairs it.
-    let change = lists.used + group.lazy + clearing - fresh(&group.own);
+    let change = lists.used + group.lazy + group.hugetlb + clearing - fresh(&group.own);
     group.read_at = now;
     // What a parent has off its own lists is mostly its children's.
     let kernel = if group.has_children == 0 { (off_lists - clearing).max(0) } else { 0 };

@@ -10,6 +10,10 @@ use crate::{
     tracking::{ENTERED, GROUPS, enter_late},
 };
 
+/// The kernel charges small pages so many at a time, which is 4 MiB where a page is 64 KiB. Only a
+/// larger charge is for a huge page.
+const CHARGE_BATCH: u64 = 64;
+
 /// How many more pages this CPU may allocate before its next sample.
 #[map]
 static UNTIL_SAMPLE: PerCpuArray<i64> = PerCpuArray::with_max_entries(1, 0);
@@ -39,7 +43,9 @@ extern "C" fn sample(pages: u64) -> u64 {
     }
     let Some(group) = GROUPS.entry(key) else { return 0 };
     group.busy = 1;
-    let other_threads = if bytes >= STRIDE / 2 { task.live_threads().saturating_sub(1) } else { 0 };
+    group.hugetlb = group.hugetlb.max(task.charged_hugetlb() as i64);
+    let other_threads =
+        if pages > CHARGE_BATCH { task.live_threads().saturating_sub(1) } else { 0 };
     let now = now();
     let clearing = refresh(key, now, home_anon(key), (bytes * u64::from(other_threads)) as i64);
     note_size(key, clearing as u64, now);

@@ -35,9 +35,10 @@ fn on_request(context: *mut c_void) -> u32 {
             let Task(first) = Task::current().leader();
             list_processes(first, first, occasion::REQUEST);
         }
-        request::SET_LAZY => {
+        kind @ (request::SET_LAZY | request::SET_HUGETLB) => {
             let (Some(group), now) = (GROUPS.entry(key), now()) else { return 0 };
-            group.lazy = context.arg(2);
+            let size = if kind == request::SET_LAZY { &mut group.lazy } else { &mut group.hugetlb };
+            *size = context.arg(2);
             refresh(key, now, 0, 0);
             settle_upward(key, now);
         }

@@ -42,6 +42,11 @@ pub fn measure(pid: u32) -> Option<(Process, Memory)> {
     Some((process, Memory { used_bytes, kinds, ..Memory::default() }))
 }
 
+/// The reserved huge pages that a process maps, in bytes.
+pub fn hugetlb(pid: u32) -> Option<u64> {
+    Some(Status::read(pid)?.number("HugetlbPages")? * KIB)
+}
+
 struct Status(Vec<u8>);
 
 impl Status {

@@ -226,8 +226,11 @@ impl Tracer {
             self.ledger.abandon(since_boot(), job, &mut self.kernel);
             self.stamp_new();
         }
-        for (key, bytes) in self.ledger.lazy_bytes(since_boot(), &self.kernel) {
-            self.kernel.probes.request(&[request::SET_LAZY, key, bytes])?;
+        for (key, stat) in self.ledger.stats_due(since_boot(), &self.kernel) {
+            self.kernel.probes.request(&[request::SET_LAZY, key, stat.lazy()])?;
+            if let Some(bytes) = stat.hugetlb {
+                self.kernel.probes.request(&[request::SET_HUGETLB, key, bytes])?;
+            }
         }
         self.ledger.tidy(since_boot());
         if self.ledger.shrink() {

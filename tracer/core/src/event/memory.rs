@@ -9,7 +9,8 @@ use super::{Newer, Text};
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Memory {
-    /// What the kernel cannot simply drop: anonymous, tmpfs and shared, and locked memory.
+    /// What the kernel cannot simply drop: anonymous, tmpfs and shared, and locked memory, and
+    /// reserved huge pages where they count toward limits.
     pub used_bytes: Option<u64>,
     /// The highest `used_bytes`. For a step or job, the highest total at one moment.
     pub peak_bytes: Option<u64>,

@@ -31,6 +31,8 @@ pub struct Hierarchy {
     mount: PathBuf,
     /// The cgroup that is mounted. In a container it need not be `/`.
     root: String,
+    /// Whether reserved huge pages count toward limits, as systemd has it from version 259.
+    charges_hugetlb: bool,
 }
 
 impl Hierarchy {
@@ -186,7 +188,10 @@ impl Hierarchy {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        (Self { version, mount: folder.path().into(), root: "/".into() }, folder)
+        (
+            Self { version, mount: folder.path().into(), root: "/".into(), charges_hugetlb: false },
+            folder,
+        )
     }
 }
 
@@ -196,7 +201,12 @@ mod tests {
 
     #[test]
     fn a_folder_is_found_below_the_root_of_the_mount() {
-        let hierarchy = Hierarchy { version: Version::V1, mount: "/mnt".into(), root: "/a".into() };
+        let hierarchy = Hierarchy {
+            version: Version::V1,
+            mount: "/mnt".into(),
+            root: "/a".into(),
+            charges_hugetlb: false,
+        };
         assert_eq!(hierarchy.dir("/a/job_1"), Path::new("/mnt/job_1"));
         assert_eq!(hierarchy.dir("/ab/job_1"), Path::new("/mnt/ab/job_1"));
         assert_eq!(hierarchy.ancestors("/a/job_1").collect::<Vec<_>>(), ["/a/job_1", "/a"]);

@@ -39,7 +39,8 @@ fn parse(line: &str) -> Option<Hierarchy> {
         _ => return None,
     };
     let mut paths = mount.split(' ').skip(3).map(unescape);
-    Some(Hierarchy { version, root: paths.next()?, mount: paths.next()?.into() })
+    let charges_hugetlb = file_system.contains("memory_hugetlb_accounting");
+    Some(Hierarchy { version, root: paths.next()?, mount: paths.next()?.into(), charges_hugetlb })
 }
 
 fn unescape(path: &str) -> String {
@@ -55,7 +56,10 @@ mod tests {
     fn a_mount_gives_its_version_folder_and_root() {
         let line = r"40 36 0:36 /a\134x2db /my\040cgroups rw shared:9 - cgroup cgroup rw,memory";
         let (mount, root) = ("/my cgroups".into(), r"/a\x2db".into());
-        assert_eq!(parse(line), Some(Hierarchy { version: Version::V1, mount, root }));
+        assert_eq!(
+            parse(line),
+            Some(Hierarchy { version: Version::V1, mount, root, charges_hugetlb: false })
+        );
         assert_eq!(parse("36 27 0:32 / /sys/fs/cgroup rw - tmpfs cgroup rw"), None);
     }
 

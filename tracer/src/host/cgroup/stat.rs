@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use nix::unistd::{SysconfVar, sysconf};
-use oomtrace_core::event::Kinds;
+use oomtrace_core::event::{Kinds, MIB};
 
 use super::{Hierarchy, Version};
+use crate::host::procfs;
 
 /// One reading of `memory.stat`, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,17 +37,26 @@ pub struct Stat {
 }
 
 impl Stat {
+    pub fn used(&self) -> u64 {
+        self.paged() + self.hugetlb.unwrap_or(0)
+    }
+
     /// Anonymous, shared and locked memory. `unevictable` cannot be added to the first two, since
     /// it overlaps them. The lists hold all three once, but miss pages given `MADV_FREE`.
-    pub fn used(&self) -> u64 {
-        self.on_used_lists.max(self.anon + self.shmem)
+    fn paged(&self) -> u64 {
+        self.on_used_lists + self.lazy()
+    }
+
+    /// Pages that were given `MADV_FREE`, and so are on the lists of files.
+    pub fn lazy(&self) -> u64 {
+        (self.anon + self.shmem).saturating_sub(self.on_used_lists)
     }
 
     pub fn kinds(&self) -> Kinds {
         let if_any = |bytes| (bytes > 0).then_some(bytes);
-        let not_cache = self.used() - self.anon + self.dirty + self.writeback;
+        let not_cache = self.paged() - self.anon + self.dirty + self.writeback;
         Kinds {
-            anon_bytes: Some(self.used() - self.shmem),
+            anon_bytes: Some(self.paged() - self.shmem),
             shmem_bytes: Some(self.shmem),
             cache_bytes: Some(self.file.saturating_sub(not_cache)),
             dirty_bytes: Some(self.dirty),
@@ -94,7 +104,21 @@ impl Stat {
 impl Hierarchy {
     pub fn stat(&self, cgroup: &str) -> Result<Stat> {
         let page_bytes = sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or_default() as u64;
-        Ok(Stat::parse(&self.read(cgroup, "memory.stat")?, self.version, page_bytes))
+        let mut stat = Stat::parse(&self.read(cgroup, "memory.stat")?, self.version, page_bytes);
+        if self.charges_hugetlb && stat.hugetlb.is_none() {
+            stat.hugetlb = self.mapped_hugetlb(cgroup, &stat);
+        }
+        Ok(stat)
+    }
+
+    /// What its processes map. They may share those pages, so it is no more than the charge that
+    /// `stat` leaves unexplained.
+    fn mapped_hugetlb(&self, cgroup: &str, stat: &Stat) -> Option<u64> {
+        const SMALLEST_PAGE: u64 = 2 * MIB;
+        let explained = stat.anon + stat.file + stat.kernel?;
+        let rest = self.number(cgroup, "memory.current")?.saturating_sub(explained);
+        let mapped = || self.all_pids(cgroup).filter_map(procfs::hugetlb).sum::<u64>();
+        Some(if rest < SMALLEST_PAGE { 0 } else { mapped().min(rest) })
     }
 
     /// Completes a `stat` with what other files hold.
@@ -140,6 +164,15 @@ mod tests {
         assert_eq!(stat.used(), 140);
         assert_eq!((kinds.anon_bytes, kinds.cache_bytes), (Some(130), Some(45)));
         assert_eq!((kinds.kernel_bytes, kinds.swap_bytes), (Some(6), None));
+    }
+
+    #[test]
+    fn reserved_huge_pages_are_used_but_are_neither_the_programs_own_nor_the_kernels() {
+        let text = "anon 10\nactive_anon 10\nkernel 9\npagetables 2\nzswap 4\nsock 0\nhugetlb 64\n";
+        let stat = Stat::parse(text, Version::V2, 4096);
+        let kinds = stat.kinds();
+        assert_eq!((stat.used(), kinds.anon_bytes, kinds.hugetlb_bytes), (74, Some(10), Some(64)));
+        assert_eq!((kinds.other_kernel(), kinds.socket_bytes), (Some(3), None));
     }
 
     #[test]

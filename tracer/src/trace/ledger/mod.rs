@@ -86,8 +86,8 @@ pub struct Ledger {
     environments: HashMap<u32, (u64, Vec<u8>)>,
     /// The processes last listed on request, by cgroup.
     living: HashMap<Key, Vec<Resident>>,
-    /// Cgroups that were busy and have cache, some of which may be `MADV_FREE` memory.
-    cached: HashSet<Key>,
+    /// Cgroups that were busy, and may use memory that their lists do not show.
+    unlisted: HashSet<Key>,
     scene: Scene,
     victims: Victims,
     last_kill: Option<u64>,
@@ -107,7 +107,7 @@ impl Ledger {
             command_names: HashMap::new(),
             environments: HashMap::new(),
             living: HashMap::new(),
-            cached: HashSet::new(),
+            unlisted: HashSet::new(),
             scene: Scene::default(),
             victims: Victims::default(),
             last_kill: None,

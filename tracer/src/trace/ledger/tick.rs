@@ -4,14 +4,15 @@ use oomtrace_core::event::{Action, Event, Growth};
 use tracer_common::{Key, record::Reading};
 
 use super::{Ledger, Lookup, summary};
+use crate::host::cgroup::Stat;
 
 impl Ledger {
     pub(super) fn ticked(&mut self, time: u64, reading: &Reading, lookup: &impl Lookup) {
         self.watch_growth(time, reading);
         let is_swapped = self.swap(&reading.counters).0 > 0;
         let Some(cgroup) = self.tree.cgroups.get_mut(&reading.key) else { return };
-        if cgroup.children.is_empty() && reading.cache >= 2 << 20 {
-            self.cached.insert(reading.key);
+        if cgroup.children.is_empty() && reading.counters.usage >= reading.own + (2 << 20) {
+            self.unlisted.insert(reading.key);
         }
         let Some(slowdown) =
             cgroup.pressure.observe(time, reading, is_swapped, &cgroup.path, lookup)
@@ -52,20 +53,20 @@ impl Ledger {
         }
     }
 
-    /// For a few of the cgroups that have cache, how much of it is really `MADV_FREE` memory.
-    /// One process's shows at each sample, but only `memory.stat` has that of several.
-    pub fn lazy_bytes(&mut self, time: u64, lookup: &impl Lookup) -> Vec<(Key, u64)> {
+    /// The `memory.stat` of a few cgroups that may have `MADV_FREE` memory or reserved huge pages.
+    /// One process's show at each sample, but only that file has those of several.
+    pub fn stats_due(&mut self, time: u64, lookup: &impl Lookup) -> Vec<(Key, Stat)> {
         const FILES_A_TICK: usize = 8;
-        self.cached.retain(|key| self.tree.cgroups.contains_key(key));
-        let mut due: Vec<Key> = self.cached.iter().copied().collect();
+        self.unlisted.retain(|key| self.tree.cgroups.contains_key(key));
+        let mut due: Vec<Key> = self.unlisted.iter().copied().collect();
         due.sort_by_key(|key| self.tree.cgroups[key].stat_at);
         let read = |key| {
-            self.cached.remove(&key);
+            self.unlisted.remove(&key);
             let cgroup = self.tree.cgroups.get_mut(&key)?;
             cgroup.stat_at = time;
             let stat = lookup.stat(&cgroup.path)?;
             self.tree.note_mapped(key, stat.mapped.saturating_sub(stat.shmem));
-            Some((key, stat.used() - stat.on_used_lists))
+            Some((key, stat))
         };
         due.into_iter().take(FILES_A_TICK).filter_map(read).collect()
     }
