@@ -81,6 +81,7 @@ offsets! {
         mount_point: "mount.mnt_mountpoint",
         css_set_states: "css_set.subsys",
         cgroup_states: "cgroup.subsys",
+        cgroup_level: "cgroup.level",
         cgroup_folder: "cgroup.kn",
         folder_name: "kernfs_node.name",
         folder_attributes: "kernfs_node.iattr",

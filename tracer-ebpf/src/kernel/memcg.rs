@@ -8,7 +8,7 @@ use tracer_common::{
 
 use super::{
     LAYOUT, at, config, follow, fresh, has, layout, pages_to_bytes, push_name, read, read_str,
-    walk::Tree,
+    walk::{MAX_CLIMB, Tree},
 };
 
 /// How many levels a climb toward the root follows.
@@ -189,7 +189,9 @@ extern "C" fn memcg_next(at: u64, root: u64, descend: u64) -> u64 {
         children: at!(memcg_children),
         sibling: at!(memcg_sibling),
     };
-    tree.next(at, root, descend != 0)
+    // On cgroup v1 a user can nest cgroups without end, which must not hide those that follow.
+    let level: u32 = read(read::<u64>(at + at!(memcg_cgroup)) + at!(cgroup_level));
+    tree.next(at, root, descend != 0 && level < MAX_CLIMB)
 }
 
 #[unsafe(no_mangle)]

@@ -34,6 +34,9 @@ macro_rules! walker {
 }
 pub(crate) use walker;
 
+/// How many levels a walk can climb in one step. From any deeper it would end unseen.
+pub const MAX_CLIMB: u32 = 32;
+
 /// The offsets of the links of a tree whose nodes keep their children in a `list_head` or an `hlist_head`.
 pub struct Tree {
     pub parent: u64,
@@ -51,7 +54,7 @@ impl Tree {
                 return first - self.sibling;
             }
         }
-        for _ in 0..32 {
+        for _ in 0..MAX_CLIMB {
             if at == root {
                 break;
             }
