@@ -129,7 +129,7 @@ fn unread_data_in_sockets_fills_the_limit(lab: &Lab) {
     kill.assert(json!({"oom.level": "job", "oom.cause": "sockets"}));
     kill.assert_near("oom.socket_bytes", 40, 1);
     assert_says(&job.explanation(), "Data waiting in sockets held");
-    assert_lacks(&job.explanation(), "--mem=");
+    assert_says(&job.explanation(), "buffers smaller, or try --mem=");
 }
 
 fn swap_that_is_kept_compressed_fills_the_limit(lab: &Lab) {

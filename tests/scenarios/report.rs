@@ -61,7 +61,7 @@ fn an_array_shows_its_spread_its_kills_and_one_request(lab: &Lab) {
     let array = lab.submit(
         lab.alice,
         "--mem=80M --array=1-4",
-        "workload touch $((SLURM_ARRAY_TASK_ID * 22))",
+        "workload doomed touch $((SLURM_ARRAY_TASK_ID * 22))",
     );
     for index in 1..=4 {
         let element = json!({"event.action": "job_end", "slurm.array_job_id": array.id, "slurm.array_task_id": index});
@@ -70,6 +70,6 @@ fn an_array_shows_its_spread_its_kills_and_one_request(lab: &Lab) {
     let text = report(lab, array.id);
     assert_says(&text, &format!("Array {}: 4 elements", array.id));
     assert_says(&text, "Killed: 4");
-    assert_eq!(request(&text), "--mem=120M");
+    lab.sbatch(request(&text), "workload touch 88").assert_passed();
     assert_says(&report(lab, format!("{}_1", array.id)), "needed only");
 }
