@@ -7,11 +7,9 @@ use clap::Parser;
 
 use crate::{
     arch::Arch,
-    boot,
+    boot::{self, Image},
     build::{Build, Programs, portable_cargo},
-    guest,
-    image::Image,
-    setup,
+    guest, setup,
     shell::{Run, as_root, target, workspace},
 };
 

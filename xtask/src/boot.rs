@@ -15,7 +15,6 @@ use crate::{
     build::Programs,
     dist::Tree,
     guest::Guest,
-    image::Image,
     shell::{Run, command, target},
 };
 
@@ -31,6 +30,13 @@ const EMULATOR: &str = "tcg,thread=single";
 const FAIL_FAST: &str = "panic=-1 oops=panic softlockup_panic=1 watchdog_thresh=60";
 /// With random addresses, the emulator would translate every program anew at each start.
 const SPEED: &str = "norandmaps nokaslr mitigations=off init_on_alloc=0 cryptomgr.notests";
+
+/// What a guest boots from.
+pub struct Image {
+    pub root: PathBuf,
+    pub kernel: PathBuf,
+    pub initrd: PathBuf,
+}
 
 /// Hands over the command's output, and says whether it succeeded. Nothing that it writes reaches
 /// the cached image.

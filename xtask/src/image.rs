@@ -1,16 +1,16 @@
-//! What a guest boots from. Debian's images are built once and cached.
+//! Builds guests' images from Debian's packages, once, and keeps them.
 
 use std::{
     fs::{self, File},
     hash::{DefaultHasher, Hash, Hasher},
-    path::{self, Path, PathBuf},
+    path::{self, Path},
     process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    boot,
+    boot::{self, Image},
     guest::Guest,
     setup,
     shell::{Run, as_root, cache, command, target},
@@ -19,12 +19,6 @@ use crate::{
 const RECIPE: &str = include_str!("../guest/image.sh");
 const INITRD: &str = include_str!("../guest/initrd.sh");
 const CONFIGURE: &str = include_str!("../guest/configure.sh");
-
-pub struct Image {
-    pub root: PathBuf,
-    pub kernel: PathBuf,
-    pub initrd: PathBuf,
-}
 
 impl Image {
     /// Builds it if its recipe has changed.

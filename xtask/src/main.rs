@@ -16,9 +16,9 @@ mod test;
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
+use boot::Image;
 use build::Build;
 use clap::Parser;
-use image::Image;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]

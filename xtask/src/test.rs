@@ -6,10 +6,9 @@ use anyhow::Result;
 
 use crate::{
     arch::Arch,
-    boot,
+    boot::{self, Image},
     build::{Build, Programs},
     guest::{self, GUESTS, Guest},
-    image::Image,
     setup,
     shell::{Run, as_root, cargo, target},
     tally::{Coverage, Tally},
