@@ -9,6 +9,7 @@ use oomtrace_tests::{
 
 scenarios! {
     an_exported_job_is_explained_to_its_owner_where_no_daemon_runs: own_daemon(),
+    earlier_runs_and_kills_are_found_in_the_export_folder: own_daemon(),
     links_in_a_users_export_folder_lead_the_daemon_nowhere: own_daemon(),
     root_believes_only_the_export_folder_of_the_jobs_owner: own_daemon(),
 on_kill_is_bounded_in_rate_for_each_user: own_daemon(),
@@ -42,6 +43,27 @@ fn an_exported_job_is_explained_to_its_owner_where_no_daemon_runs(lab: &Lab) {
     }
     ask(lab.bob, &format!("explain {array}")).exits(3);
     assert_says(&lab.sh(lab.bob, &format!("cat {file}")).exits(1).stderr, "Permission denied");
+}
+
+fn earlier_runs_and_kills_are_found_in_the_export_folder(lab: &Lab) {
+    lab.sh(lab.root, "mkdir -m 755 shared").ok();
+    let daemon = lab.trace(&format!("{DAEMON} --export shared"));
+    let weekly = format!("workload doomed {}", "touch 4 ".repeat(30));
+    let ids = [
+        ("--mem=200M -J weekly", &*weekly),
+        ("--mem=30M -J weekly", &weekly),
+        ("--mem=40M -J endless", "workload grow"),
+        ("--mem=40M -J endless", "workload grow"),
+    ]
+    .map(|(options, script)| lab.sbatch(options, script).id);
+    let file = format!("shared/{}/{id}/{id}.{}.jsonl", lab.alice.uid, lab.nodes[0], id = ids[3]);
+    wait_for("the export", || lab.read(&file).contains("job_end").then_some(()));
+    daemon.stop(Signal::SIGTERM);
+
+    let explain = |id| lab.sh(lab.alice, &format!("oomtrace explain --export shared {id}")).ok();
+    assert_says(&explain(ids[1]), &format!("job {} of the same name ran to its end", ids[0]));
+    assert_says(&explain(ids[2]), "--mem=120M: about 3 times as much");
+    assert_says(&explain(ids[3]), "--mem=100M: about 2.5 times as much");
 }
 
 fn links_in_a_users_export_folder_lead_the_daemon_nowhere(lab: &Lab) {

@@ -71,5 +71,5 @@ fn an_array_shows_its_spread_its_kills_and_one_request(lab: &Lab) {
     assert_says(&text, &format!("Array {}: 4 elements", array.id));
     assert_says(&text, "Killed: 4");
     lab.sbatch(request(&text), "workload touch 88").assert_passed();
-    assert_says(&report(lab, format!("{}_1", array.id)), "needed only");
+    assert_says(&report(lab, format!("{}_1", array.id)), "had 80 MiB and needed");
 }

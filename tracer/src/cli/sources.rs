@@ -48,8 +48,10 @@ impl Sources {
         let mut selection = Selection::of(job, filter, events);
         selection.unread = unread;
         if let Some((owner, name)) = selection.likeness().filter(|_| self.from.is_empty()) {
-            let like =
+            let mut like =
                 none_without_daemon(client::ask(&Query::Like { owner, name: name.clone() }))?;
+            like.extend(self.export.iter().flat_map(|dir| export::latest(dir, owner)));
+            select::once(&mut like);
             note_earlier(&mut selection.events, &like);
         }
         Ok(selection)

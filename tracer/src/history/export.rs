@@ -23,6 +23,8 @@ use oomtrace_core::event::{Event, GIB, JobRef, Text};
 use super::{Found, ROOT, query::UserHistory};
 
 const FILE_BYTES: u64 = GIB;
+/// Each costs a round trip to a file server.
+const LATEST_FILES: usize = 50;
 
 /// It is never made here: it would hide on the node's own disk while the file system is unmounted.
 pub fn open_top(dir: &Path) -> Result<File> {
@@ -105,6 +107,16 @@ pub fn read(dir: &Path, uid: u32, job: &JobRef) -> Result<Found> {
         }
     }
     Ok(found)
+}
+
+/// The events of the user's jobs with the highest ids. What cannot be read is passed over.
+pub fn latest(dir: &Path, uid: u32) -> Vec<Event> {
+    let home = dir.join(uid.to_string());
+    let folders = list(&home).into_iter().flatten();
+    let ids: BTreeSet<u32> =
+        folders.filter_map(|it| it.file_name()?.to_str()?.parse().ok()).collect();
+    let files = ids.iter().rev().flat_map(|id| list(&home.join(id.to_string()))).flatten();
+    files.take(LATEST_FILES).flat_map(|path| read_file(&path, uid)).flatten().collect()
 }
 
 fn check(dir: &Path) -> Result<()> {
