@@ -26,6 +26,9 @@ scenarios! {
 const MANUAL: &str = include_str!("../../docs/scripts.md");
 /// `cargo xtask test` installs it here, where every user can run it.
 const SNAKEMAKE: &str = "/var/cache/oomtrace-tests/snakemake/bin";
+/// What the manual of 0.1.0 gave for the end of a script.
+const RELEASED_LINE: &str =
+    r#"if why=$(oomtrace explain "$SLURM_JOB_ID"); then echo "$why" >&2; exit 137; fi"#;
 const SHELLS: [&str; 3] = ["sh", "bash", "bash -ue"];
 const EXPLANATION: &str = "The job's limit of 60 MiB was full";
 const CANNOT_TELL: &str = "oomtrace: cannot tell whether job";
@@ -90,13 +93,12 @@ fn a_cancelled_job_stays_cancelled(lab: &Lab) {
 }
 
 fn an_element_or_attempt_does_not_fail_for_the_kill_of_another(lab: &Lab) {
-    let released = example("if why=");
     let explain = |id: String| lab.sh(lab.alice, &format!("oomtrace explain {id}"));
     // The last element has the array's id for its own.
     let body = format!(
         "if [ $SLURM_ARRAY_TASK_ID = 0 ]; then workload grow; : >killed; exit; fi
          workload await killed
-         {released}"
+         {RELEASED_LINE}"
     );
     let array = submit(lab, "sh", "--array=0-1", &body).wait();
     assert_eq!((array.state(), array.output()), ("COMPLETED".into(), String::new()));
@@ -105,7 +107,7 @@ fn an_element_or_attempt_does_not_fail_for_the_kill_of_another(lab: &Lab) {
 
     let body = format!(
         "if [ -z \"$SLURM_RESTART_COUNT\" ]; then workload grow; exec workload mark first await never; fi
-         {released}"
+         {RELEASED_LINE}"
     );
     let job = submit(lab, "bash", "--requeue --open-mode=truncate", &body);
     lab.await_file("first");
@@ -169,7 +171,7 @@ fn a_check_between_stages_stops_the_script(lab: &Lab) {
 fn the_released_line_still_fails_a_job_whose_child_was_killed(lab: &Lab) {
     for shell in ["sh", "bash -ue"] {
         for (work, status) in [("workload grow", 137), ("workload touch 5", 0)] {
-            lab.write("task", &format!("{work} | cat\n{}", example("if why=")));
+            lab.write("task", &format!("{work} | cat\n{RELEASED_LINE}"));
             let output = output_of(lab, lab.sbatch("--mem=60M", &format!("{shell} task")), status);
             assert_eq!(output.contains("The job's limit"), status != 0, "{output}");
         }

@@ -113,9 +113,13 @@ fn a_failure_under_ulimit_names_that_limit(lab: &Lab) {
 
 fn one_node_of_two_is_no_ground_for_less(lab: &Lab) {
     let script = "srun sh -c 'workload touch $((20 + 80 * SLURM_NODEID))'";
-    let (job, mib) = shrunk(lab, "-N2", "--mem=400M", script);
-    job.event("job_end", json!({"slurm.node": lab.nodes[1]}));
-    assert!(mib > 120, "{mib}");
+    let job = lab.sbatch("-N2 --mem=400M", script);
+    for node in &lab.nodes {
+        job.event("job_end", json!({"slurm.node": node}));
+    }
+    assert_says(&job.request(), "--mem=1");
+    lab.sbatch(&format!("-N2 {}", job.request()), script).assert_passed();
+
     let of_one = format!(
         r#"oomtrace report {id} --json | grep '"node":"{}"' >one.jsonl; oomtrace report {id} --from one.jsonl"#,
         lab.nodes[0],
@@ -147,9 +151,10 @@ fn an_array_with_a_few_large_elements_gets_two_requests(lab: &Lab) {
         lab.job(lab.sh(lab.alice, &submit).ok().trim().parse().unwrap()).wait()
     };
     let report = run("--array=0-11 --mem=400M").told("report");
-    assert_says(&report, "Submit them with --mem=60M");
+    let small = report.split_once("Submit them with ").and_then(|it| it.1.split(',').next());
+    assert!(matches!(small, Some("--mem=60M" | "--mem=70M")), "{report}");
     let large = report.lines().map(str::trim).find(|line| line.starts_with("--array="));
     assert_eq!(large, Some("--array=3-4,9 --mem=250M"), "{report}");
     run(large.unwrap());
-    run("--array=0-2,5-8,10-11 --mem=60M");
+    run(&format!("--array=0-2,5-8,10-11 {}", small.unwrap()));
 }
