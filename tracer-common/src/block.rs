@@ -10,7 +10,8 @@ use bytemuck::{Pod, Zeroable};
 const JUMP: i64 = 8 << 20;
 /// Two samples' worth. Less growth than this does not show where it went.
 const NOISE: i64 = 2 << 20;
-
+/// OpenBLAS maps this much at a thread's first call, which often comes in the middle of a block.
+const BLAS_BUFFER: i64 = 128 << 20;
 /// Less CPU time than this is too few ticks to compare.
 const TELLING_NS: u64 = 40_000_000;
 
@@ -45,8 +46,10 @@ impl Block {
     pub fn observe(&mut self, mapped: u64, touched: u64, threads: u32, times: Times) {
         let untouched = mapped as i64 - touched as i64;
         let jump = untouched - self.untouched;
-        if jump > 0 && u64::from(threads) > self.threads.max(1) {
-            // New threads come with stacks and buffers that are seldom filled.
+        // New threads come with stacks and buffers that are seldom filled.
+        let is_for_threads = jump > 0 && u64::from(threads) > self.threads.max(1);
+        let is_for_blas = (jump - BLAS_BUFFER).abs() <= NOISE && self.outlook().0 > 0;
+        if is_for_threads || is_for_blas {
             (self.floor, self.top) = (self.floor + jump, self.top + jump);
         } else if jump >= JUMP {
             let filled = self.top - self.untouched;
@@ -140,5 +143,6 @@ mod tests {
         assert_eq!(outlook(&reserve), (0, 0));
         assert_eq!(outlook(&[&reserve[..], &[(600, 1, 100)]].concat()), (599, 500));
         assert_eq!(outlook(&[(600, 1, 100), (513, 65, 1)]).1, 500);
+        assert_eq!(outlook(&[(600, 1, 100), (128, 1, 1)]).1, 500);
     }
 }
