@@ -7,14 +7,15 @@ use nix::{
 use oomtrace_tests::{Fields, Job, Lab, Need, Setup, assert_lacks, assert_says, json, scenarios};
 
 scenarios! {
-    a_script_with_no_kill_keeps_its_status_and_hears_nothing,
+    // Where a neighbour preempts a probe and its twin, no job gets an all-clear.
+    a_script_with_no_kill_keeps_its_status_and_hears_nothing: Setup::new().alone(),
     a_kill_gives_137_however_the_script_ends,
     a_cancelled_job_stays_cancelled,
-    an_element_or_attempt_does_not_fail_for_the_kill_of_another,
+    an_element_or_attempt_does_not_fail_for_the_kill_of_another: Setup::new().alone(),
     a_script_that_cannot_find_oomtrace_says_so,
     a_script_that_cannot_ask_or_was_not_watched_says_so: Setup::new().without_daemon().alone(),
     a_job_with_other_nodes_is_not_cleared: Setup::new().two_nodes(),
-    a_check_between_stages_stops_the_script,
+    a_check_between_stages_stops_the_script: Setup::new().alone(),
     the_released_line_still_fails_a_job_whose_child_was_killed,
     a_killed_job_passes_with_the_request_that_it_is_given,
     snakemake_retries_with_more_memory_until_the_rule_passes: Setup::new()
