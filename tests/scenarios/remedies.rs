@@ -158,6 +158,7 @@ fn a_leak_under_a_temporary_is_foreseen_and_given_its_rate(lab: &Lab) {
     let warning = job.event("growth", json!({}));
     warning.assert_between("growth.bytes_per_second", 2, 4);
     assert_says(&job.told("usage"), "would reach the limit in about");
+    assert_lacks(&lab.sh(lab.bob, &format!("oomtrace usage {}", job.id)).ok(), "grown");
     let kill = job.wait().kill();
     assert_rate(&kill, 3);
     let told = job.told("explain");

@@ -3,17 +3,13 @@
 use std::{
     io::Write,
     process::{self, ExitCode},
-    time::Duration,
 };
 
 use anyhow::{Result, ensure};
-use oomtrace_core::{
-    event::{Event, JobRef},
-    render,
-};
+use oomtrace_core::{event::JobRef, render};
 
 use crate::{
-    daemon::client::{self, Query},
+    daemon::client,
     host::{
         self, Stamper,
         cgroup::Hierarchy,
@@ -43,7 +39,9 @@ pub fn run(Args { job, pid, json }: Args) -> Result<ExitCode> {
     let detail = if json { Detail::All } else { Detail::Table };
     let mut snapshots = Vec::from_iter(subjects.iter().filter_map(|it| usage.snapshot(it, detail)));
     ensure!(!snapshots.is_empty(), "the job has just ended: see its peak with oomtrace report");
-    snapshots.iter_mut().filter(|it| it.step().is_none()).for_each(add_growth);
+    for job in snapshots.iter_mut().filter(|it| it.step().is_none()) {
+        job.growth = job.job_id().and_then(client::growth);
+    }
     let host = host::local();
     let text = if json {
         let mut stamper = Stamper::new(host);
@@ -53,14 +51,6 @@ pub fn run(Args { job, pid, json }: Args) -> Result<ExitCode> {
     };
     anstream::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Only the daemon has watched the job. The figures of the moment do not depend on it.
-fn add_growth(job: &mut Event) {
-    let Some(id) = job.job_id() else { return };
-    let watched = client::ask_within(&Query::Running(id.into()), Duration::from_millis(500));
-    job.growth =
-        watched.into_iter().flatten().filter(|it| it.job_id() == Some(id)).find_map(|it| it.growth);
 }
 
 fn named(usage: &Usage, wanted: &JobRef) -> Result<Vec<Subject>> {

@@ -9,10 +9,11 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
-use oomtrace_core::event::Event;
+use oomtrace_core::event::{Event, Growth};
+
+use super::protocol::{Reply, Request, SOCKET, Timed, line, name_timeout};
 
 pub use super::protocol::{Query, Step};
-use super::protocol::{Reply, Request, SOCKET, Timed, line, name_timeout};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -38,11 +39,7 @@ impl fmt::Display for Stuck {
 
 /// The events that the caller may see, up to this moment. They are not sorted.
 pub fn ask(query: &Query) -> Result<Vec<Event>> {
-    ask_within(query, PATIENCE)
-}
-
-pub fn ask_within(query: &Query, patience: Duration) -> Result<Vec<Event>> {
-    let replies = exchange(&Request::Events(query.clone()), patience)?.into_iter();
+    let replies = exchange(&Request::Events(query.clone()), PATIENCE)?.into_iter();
     Ok(replies
         .filter_map(|reply| if let Reply::Event(e) = reply { Some(*e) } else { None })
         .collect())
@@ -54,6 +51,14 @@ pub fn notice(step: Step, patience: Duration) -> Result<Option<String>> {
         Some(Reply::Text(text)) => Some(text),
         _ => None,
     })
+}
+
+/// The steady growth of a running job. None also if no daemon answers within half a second.
+pub fn growth(id: u32) -> Option<Growth> {
+    match exchange(&Request::Growth(id), Duration::from_millis(500)).ok()?.pop()? {
+        Reply::Growth(growth) => Some(growth),
+        _ => None,
+    }
 }
 
 fn exchange(request: &Request, patience: Duration) -> Result<Vec<Reply>> {

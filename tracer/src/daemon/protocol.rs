@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use oomtrace_core::event::{Event, JobRef, Text};
+use oomtrace_core::event::{Event, Growth, JobRef, Text};
 use serde::{Deserialize, Serialize};
 
 pub const RUN_DIR: &str = "/run/oomtrace";
@@ -20,8 +20,7 @@ pub enum Query {
     Job(JobRef),
     /// The latest kills and ends of this user's jobs of this name. Another user's gives nothing.
     Like { owner: u32, name: Text },
-    /// The snapshots of a running job.
-    Running(JobRef),
+
     /// The caller's latest kills, or for root everyone's.
     RecentKills,
 }
@@ -40,6 +39,8 @@ pub enum Request {
     Events(Query),
     /// The explanation of the kills that the job has not been told of.
     Epilog(Step),
+    /// The steady growth of the running job with this id.
+    Growth(u32),
 }
 
 /// An answer is whole only if it closes with `End`.
@@ -48,6 +49,7 @@ pub enum Request {
 pub enum Reply {
     Event(Box<Event>),
     Text(String),
+    Growth(Growth),
     Error(String),
     /// The caller's earlier requests are still being answered.
     Wait,

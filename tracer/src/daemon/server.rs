@@ -120,6 +120,7 @@ async fn converse(mut stream: UnixStream, caller: Arc<Caller>, service: Handle) 
     };
     let outcome = match request {
         Request::Events(query) => send_events(stream, &caller, asked, query, &service).await,
+        Request::Growth(id) => send_growth(stream, uid, id, &service).await,
         Request::Epilog(step) => send_notice(stream, uid, step, &service).await,
     };
     if let Err(error) = outcome {
@@ -153,7 +154,7 @@ async fn send_events(
     service: &Handle,
 ) -> Result<()> {
     let snapshots = match &query {
-        Query::Job(job) | Query::Running(job) => caller.snapshots(job, asked, service).await?,
+        Query::Job(job) => caller.snapshots(job, asked, service).await?,
         Query::Like { .. } | Query::RecentKills => Vec::new(),
     };
     let uid = caller.uid;
@@ -163,11 +164,16 @@ async fn send_events(
         match &query {
             Query::Job(job) => history.job(job, send),
             Query::Like { owner, name } => history.like(*owner, name, send),
-            Query::Running(_) => history.running(send),
+
             Query::RecentKills => history.recent_kills(send),
         }
     })
     .await
+}
+
+async fn send_growth(stream: UnixStream, uid: u32, id: u32, service: &Handle) -> Result<()> {
+    let growth = service.with(move |service| service.growth(uid, id)).await?;
+    respond(stream, move |send| growth.map(Reply::Growth).into_iter().try_for_each(send)).await
 }
 
 async fn send_notice(stream: UnixStream, uid: u32, step: Step, service: &Handle) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Instant};
 
 use anyhow::{Result, anyhow};
-use oomtrace_core::event::{Event, JobRef, Lost};
+use oomtrace_core::event::{Event, Growth, JobIdentity, JobRef, Lost};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
@@ -111,6 +111,13 @@ impl Service {
         let may_see = |job: &Event| uid == ROOT || job.uid().is_none_or(|owner| owner == uid);
         let snapshots = self.tracer.snapshot(|it| job.may_match(it) && may_see(it));
         snapshots.into_iter().map(Arc::new).collect()
+    }
+
+    /// Of the running job with this id, if `uid` may see it.
+    pub fn growth(&self, uid: u32, id: u32) -> Option<Growth> {
+        let is_asked =
+            |job: &JobIdentity| job.id() == Some(id) && (uid == ROOT || job.owner == Some(uid));
+        self.tracer.growing().find_map(|(job, growth)| is_asked(job).then_some(growth))
     }
 
     /// The history up to now and the snapshots, as `uid` may see them.

@@ -112,13 +112,6 @@ impl UserHistory {
         })
     }
 
-    /// The snapshots of whole jobs.
-    pub fn running(&self, send: impl FnMut(Event) -> Result<()>) -> Result<()> {
-        let snapshots =
-            self.fresh.iter().filter(|it| it.action() == Action::Snapshot && it.step().is_none());
-        snapshots.filter(|it| self.owns(it)).map(|it| Event::clone(it)).try_for_each(send)
-    }
-
     /// The ids, as cgroups carry them, of the user's jobs that may go by this name.
     fn job_ids(&self, store: &Store, job: &JobRef) -> Result<BTreeSet<u32>> {
         let stored = store.samples(job.id)?;

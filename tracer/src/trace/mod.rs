@@ -9,7 +9,7 @@ use std::{mem, time::Duration};
 
 use anyhow::Result;
 use lookup::Kernel;
-use oomtrace_core::event::{Action, Event, Host, Text};
+use oomtrace_core::event::{Action, Event, Growth, Host, JobIdentity, Text};
 use options::{ChargeHook, Exits};
 use tracer_common::{Key, Losses, MAX_GROUPS, request};
 
@@ -153,6 +153,11 @@ impl Tracer {
         let (now, mut stamper) = (since_boot(), Stamper::new(self.host.clone()));
         let snapshots = jobs.iter().flat_map(|&job| self.ledger.snapshot(now, job, &self.kernel));
         snapshots.map(|event| stamper.stamp(event)).collect()
+    }
+
+    /// The running jobs that are growing steadily. It reads nothing from the kernel.
+    pub fn growing(&self) -> impl Iterator<Item = (&JobIdentity, Growth)> {
+        self.ledger.growing()
     }
 
     /// What the next tracer needs to carry on with the running jobs.

@@ -1,6 +1,6 @@
 //! Takes in the reading of each second: slowdowns, growth, and what only `memory.stat` has.
 
-use oomtrace_core::event::{Action, Event, Growth};
+use oomtrace_core::event::{Action, Event, Growth, JobIdentity};
 use tracer_common::{Key, record::Reading};
 
 use super::{Ledger, Lookup, summary};
@@ -43,14 +43,18 @@ impl Ledger {
         let is_due = |it: &Growth| {
             it.seconds_left.is_some_and(|left| left <= 4 * it.seconds && (left as i64) < time_left)
         };
-        let Some(growth) = job.floor.growth(summary::limit(reading.limit)).filter(is_due) else {
-            return;
-        };
+        job.growth = job.floor.growth(summary::limit(reading.limit));
+        let Some(growth) = job.growth.filter(is_due) else { return };
         if !std::mem::replace(&mut job.is_warned, true) {
             let (memory, event) =
                 (Some(self.memory(reading)), self.event(Action::Growth, time, reading.key));
             self.events.push(Event { growth: Some(growth), memory, ..event });
         }
+    }
+
+    /// The running jobs that are growing steadily.
+    pub fn growing(&self) -> impl Iterator<Item = (&JobIdentity, Growth)> {
+        self.tree.jobs.values().filter_map(|job| Some((&job.identity, job.growth?)))
     }
 
     /// The `memory.stat` of a few cgroups that may have `MADV_FREE` memory or reserved huge pages.

@@ -5,7 +5,7 @@ use std::{
     iter, mem,
 };
 
-use oomtrace_core::event::{Exit, JobIdentity, Process, SlowdownCause, Text};
+use oomtrace_core::event::{Exit, Growth, JobIdentity, Process, SlowdownCause, Text};
 use tracer_common::{
     Key, Losses,
     record::{Overflow, Reading, Who},
@@ -35,6 +35,8 @@ pub struct Job {
     pub unseen_at: u64,
     pub details: Details,
     pub floor: Floor,
+    /// As of the last tick.
+    pub growth: Option<Growth>,
     /// A `growth` event has warned of it.
     pub is_warned: bool,
     /// When it last lost a process, and the CPU time of each of the others by then.
@@ -54,6 +56,7 @@ impl Job {
             unseen_at: 0,
             details: Details::default(),
             floor: Floor::default(),
+            growth: None,
             is_warned: false,
             survivors: None,
             check_at: time.saturating_add(WINDING_UP_NS),
