@@ -132,7 +132,8 @@ fn one_node_of_two_is_no_ground_for_less(lab: &Lab) {
 
 fn steps_with_a_share_of_the_job_still_fit(lab: &Lab) {
     let script = "set -e; for i in 1 2; do srun --exact -n1 workload touch 60; done";
-    let (job, mib) = shrunk(lab, "-n8", "--mem-per-cpu=200M", script);
+    // Slurm 22.05 cuts a limit down to the memory of the machine, and a guest has 1.5 GiB.
+    let (job, mib) = shrunk(lab, "-n6", "--mem-per-cpu=200M", script);
     assert!((70..120).contains(&mib), "{mib}");
     assert_says(&job.told("report"), "gets only the share of its CPUs");
 }
