@@ -52,13 +52,13 @@ impl Estimate {
             basis: Basis::Multiple { tenths },
         };
         // A program that sweeps a block goes on to copy it. One that fills it gradually has sized it
-        // for its whole run, and may never fill it.
-        let is_gradual = outlook.block.is_some_and(|block| block.gradual);
-        let tenths = if is_gradual { 10 } else { 20 };
+        // for its whole run, and may never fill it. A request that was raised before gets no more slack.
+        let may_be_copied = !is_repeat && outlook.block.is_none_or(|block| !block.gradual);
+        let tenths = if may_be_copied { 20 } else { 10 };
         let seen =
             Self { bytes: times(least, tenths), basis: Basis::InSight { bytes: least, tenths } };
         // A small block is one of many. A tool's buffer is a ceiling, which the input may not reach.
-        let is_large = !is_gradual && outlook.block.is_some_and(|block| block.bytes >= held / 2);
+        let is_large = may_be_copied && outlook.block.is_some_and(|block| block.bytes >= held / 2);
         let is_kernels =
             matches!(oom.cause, Some(Cause::PageTables | Cause::Sockets | Cause::Kernel));
         let is_telling = setting.is_none() && !is_kernels && (is_large || seen.bytes > blind.bytes);
