@@ -76,7 +76,7 @@ fn a_healthy_job_hears_nothing_and_starts_only_the_sites_epilog(lab: &Lab) {
 fn a_limit_full_of_tmpfs_costs_the_job_nothing_more(lab: &Lab) {
     let script = "[ $SLURM_PROCID = 1 ] && exec workload mark bystander await chained sleep 3
                   workload await bystander
-                  echo 500 >/proc/self/oom_score_adj
+                  echo 500 >/proc/self/oom_score_adj; echo $$ $$ >>/run/lab/doomed
                   exec dd if=/dev/zero of=/dev/shm/full bs=2M";
     let (job, srun) = lab.srun("--mem=100M -n2", script);
     lab.sh(lab.root, "rm /dev/shm/full").ok();
