@@ -50,7 +50,7 @@ impl Terms {
         let site = slurm.and_then(|slurm| slurm.site).unwrap_or_default();
         let Request { mem_per_node_bytes, mem_per_cpu_bytes, mem_per_gpu_bytes, cpus, gpus } =
             slurm.and_then(|slurm| slurm.request).unwrap_or_default();
-        let total = (limit as f64 * 100.0 / site.allowed_ram_percent.unwrap_or(100.0)) as u64;
+        let total = request_behind(limit, site.allowed_ram_percent);
         let options = [
             (MEM, mem_per_node_bytes, Some(1)),
             (PER_GPU, mem_per_gpu_bytes, gpus),
@@ -80,14 +80,13 @@ impl Terms {
 
     /// Whether a step with this limit has it as its CPUs' share of the job's `--mem-per-cpu`.
     pub fn gives_share(&self, step_limit: u64) -> bool {
-        let total =
-            (step_limit as f64 * 100.0 / self.site.allowed_ram_percent.unwrap_or(100.0)) as u64;
+        let total = request_behind(step_limit, self.site.allowed_ram_percent);
         self.option == PER_CPU && multiple(total, self.total / self.units).is_some()
     }
 
     /// Above 100%, cgroup v2 throttles a job beyond its request, so the extra does not count.
     fn request_for(&self, limit: u64) -> u64 {
-        (limit as f64 * 100.0 / self.site.allowed_ram_percent.unwrap_or(100.0).min(100.0)) as u64
+        request_behind(limit, self.site.allowed_ram_percent.map(|percent| percent.min(100.0)))
     }
 
     pub fn room(&self, need: u64) -> Room {
@@ -120,6 +119,11 @@ impl Room {
             Self::Exhausted(_) => None,
         }
     }
+}
+
+/// The request of which `AllowedRAMSpace` makes this limit.
+fn request_behind(limit: u64, allowed_percent: Option<f64>) -> u64 {
+    (limit as f64 * 100.0 / allowed_percent.unwrap_or(100.0)) as u64
 }
 
 /// How many times `each` makes `total`, allowing for Slurm's and the kernel's rounding.

@@ -1,9 +1,9 @@
 //! How much a killed job needs. A kill cuts the peak short, so every figure here is an estimate.
 
-use super::{ask::round_down, need::with_margin};
+use super::{alternative::Alternative, ask::round_down, need::with_margin};
 use crate::{
     analysis::tools::Setting,
-    event::{Cause, Event, Growth, Oom},
+    event::{Event, Growth, Oom},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,7 +30,7 @@ pub enum Basis {
 impl Estimate {
     /// The need is above what is in sight, so a multiple of that is too large by no more than the
     /// multiple itself. A first kill is seldom a near miss, but a second one may be.
-    pub fn of(kill: &Event, oom: &Oom, limit: u64, setting: Option<&Setting>) -> Self {
+    pub fn of(kill: &Event, oom: &Oom, limit: u64, alternative: Option<&Alternative>) -> Self {
         let (outlook, earlier) = (oom.outlook.unwrap_or_default(), oom.earlier.unwrap_or_default());
         let held = limit.saturating_add(oom.kinds.swap_bytes.unwrap_or(0));
         let ahead = outlook.untouched_bytes.saturating_add(outlook.behind_bytes);
@@ -59,8 +59,9 @@ impl Estimate {
             Self { bytes: times(least, tenths), basis: Basis::InSight { bytes: least, tenths } };
         // A small block is one of many. A tool's buffer is a ceiling, which the input may not reach.
         let is_large = may_be_copied && outlook.block.is_some_and(|block| block.bytes >= held / 2);
-        let is_kernels =
-            matches!(oom.cause, Some(Cause::PageTables | Cause::Sockets | Cause::Kernel));
+        let setting =
+            if let Some(Alternative::Setting(it)) = alternative { Some(it) } else { None };
+        let is_kernels = matches!(alternative, Some(Alternative::Release(_)));
         let is_telling = setting.is_none() && !is_kernels && (is_large || seen.bytes > blind.bytes);
         let estimate = kill
             .growth

@@ -5,7 +5,7 @@ use std::slice;
 use super::{
     ask::{Ask, Room},
     remedy::Remedy,
-    sizing::{Fit, Sizing},
+    sizing::Sizing,
 };
 use crate::{
     analysis::{
@@ -59,7 +59,7 @@ impl<'a> NextRun<'a> {
         let sizing = Sizing::of(&attempts)?;
         let hold = jobs.iter().find_map(hold).or((!is_read_whole).then_some(Hold::SeenInPart));
         let is_running = attempts.iter().any(|attempt| attempt.is_running());
-        Some(match hold.filter(|_| matches!(sizing.fit, Fit::Loose | Fit::Good)) {
+        Some(match hold.filter(|_| sizing.had_enough()) {
             Some(hold) => Self::NoSmaller(hold),
             None => Self::Request { sizing, is_running },
         })
@@ -80,9 +80,7 @@ impl<'a> NextRun<'a> {
         let count = jobs.iter().find_map(|job| job.last().detail(|slurm| slurm.array_task_count));
         let is_short = count.is_some_and(|count| jobs.len() < count as usize);
         Some(match Self::after(jobs, is_read_whole)? {
-            Self::Request { sizing: Sizing { fit: Fit::Loose | Fit::Good, .. }, .. }
-                if is_short =>
-            {
+            Self::Request { sizing, .. } if is_short && sizing.had_enough() => {
                 Self::NoSmaller(Hold::UnheardElements)
             }
             next => next,
@@ -93,11 +91,7 @@ impl<'a> NextRun<'a> {
     pub fn ask(&self) -> Option<Ask> {
         match self {
             Self::AvoidKill { kill, .. } => Remedy::of(kill)?.for_job()?.ask(),
-            Self::Request { sizing, is_running: true }
-                if matches!(sizing.fit, Fit::Loose | Fit::Good) =>
-            {
-                None
-            }
+            Self::Request { sizing, is_running: true } if sizing.had_enough() => None,
             Self::Request { sizing, .. } => sizing.room.ask(),
             Self::PeakCutShort | Self::NoSmaller(_) => None,
         }

@@ -78,9 +78,8 @@ pub struct Increase {
 impl Increase {
     fn of(kill: &Event, oom: &Oom, full: Full, alternative: Option<&Alternative>) -> Option<Self> {
         let limit = oom.limit_bytes?;
-        let setting =
-            if let Some(Alternative::Setting(it)) = alternative { Some(it) } else { None };
-        let estimate = Estimate::of(kill, oom, limit, setting);
+
+        let estimate = Estimate::of(kill, oom, limit, alternative);
         let job_limit = if full == Full::Job { Some(limit) } else { job_limit(oom) };
         let (terms, need) = (Terms::of(kill, job_limit.unwrap_or(limit)), estimate.bytes);
         let may_set_its_own = kill.is_launched_by_srun()

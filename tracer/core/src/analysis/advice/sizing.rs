@@ -45,6 +45,11 @@ pub enum Fit {
 }
 
 impl Sizing {
+    /// Whether the job's limit was enough, so that the request is no larger.
+    pub fn had_enough(&self) -> bool {
+        matches!(self.fit, Fit::Loose | Fit::Good)
+    }
+
     pub fn of(attempts: &[&Attempt]) -> Option<Self> {
         let sizings = attempts
             .iter()
